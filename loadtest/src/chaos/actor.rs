@@ -1,0 +1,208 @@
+//! One client of a chaos run. It writes live and durable messages to the next, gives out tasks, and works on them.
+
+use std::{sync::Arc, time::Duration};
+
+use a2a_router::{
+    client::{Client, Event},
+    model::Code,
+};
+use anyhow::Result;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{sync::mpsc, time::sleep};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::history::{Answer, History, Received};
+
+pub const ACTORS: usize = 12;
+const TICK: Duration = Duration::from_millis(20);
+const DURABLE_BURST: u64 = 10;
+/// Every actor is one of its replicas.
+const POOL: &str = "pool";
+
+pub struct Stage {
+    pub history: Mutex<History>,
+    /// Cancelled when no more is to be sent.
+    pub curtain: CancellationToken,
+    /// The senders, and the answers that they await.
+    pub sending: TaskTracker,
+    pub messages_per_second: u32,
+    pub tasks_per_second: u32,
+}
+
+#[derive(Clone)]
+pub struct Actor {
+    index: usize,
+    client: Client,
+    stage: Arc<Stage>,
+}
+
+fn name(index: usize) -> String {
+    format!("actor-{}", index % ACTORS)
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+impl Actor {
+    pub async fn enter(index: usize, mut urls: Vec<String>, stage: Arc<Stage>) -> Result<Self> {
+        let first = index % urls.len();
+        urls.rotate_left(first);
+        let (client, events) = Client::connect(&urls, testbed::TOKEN).await?;
+        let actor = Self { index, client, stage };
+        tokio::spawn(actor.clone().listen(events));
+        actor.client.start(json!({"id": name(index), "name": "Chaos actor"})).await?;
+        actor.client.start(json!({"id": POOL, "name": "Chaos pool", "shared": true, "maxConcurrentTasks": 4})).await?;
+        Ok(actor)
+    }
+
+    pub fn act(&self) {
+        let sending = &self.stage.sending;
+        sending.spawn(self.clone().send_live());
+        sending.spawn(self.clone().send_durable());
+        sending.spawn(self.clone().give_tasks());
+    }
+
+    fn message(&self, number: u64) -> Value {
+        json!({"type": "a2a.message.direct", "from": name(self.index), "to": name(self.index + 1), "text": number.to_string()})
+    }
+
+    async fn rest(&self, span: Duration) -> bool {
+        self.stage.curtain.run_until_cancelled(sleep(span)).await.is_some()
+    }
+
+    /// Every other actor sends with an `id`.
+    async fn send_live(self) {
+        let burst = (f64::from(self.stage.messages_per_second) * TICK.as_secs_f64() / ACTORS as f64).ceil() as usize;
+        let with_id = self.index.is_multiple_of(2);
+        while self.rest(TICK).await {
+            let mut answers = Vec::new();
+            for _ in 0..burst {
+                let number = {
+                    let answers = &mut self.stage.history.lock().live[self.index].answers;
+                    answers.push(if with_id { Answer::Missing } else { Answer::NotAsked });
+                    answers.len() - 1
+                };
+                if with_id {
+                    answers.push((number, self.client.request(self.message(number as u64)).await));
+                } else {
+                    self.client.send(self.message(number as u64)).await;
+                }
+            }
+            let (stage, index) = (self.stage.clone(), self.index);
+            self.stage.sending.spawn(async move {
+                for (number, answer) in answers {
+                    let answer = match answer.await {
+                        Ok(_) => Answer::Ack,
+                        Err(error) if error == a2a_router::client::lost() => Answer::SocketLost,
+                        Err(_) => Answer::Error,
+                    };
+                    stage.history.lock().live[index].answers[number] = answer;
+                }
+            });
+        }
+    }
+
+    async fn send_durable(self) {
+        let mut numbers = 0..DURABLE_BURST;
+        while self.rest(10 * TICK).await {
+            let mut tries = Vec::new();
+            for number in numbers.clone() {
+                let mut command = self.message(number);
+                (command["durable"], command["idempotencyKey"]) = (true.into(), number.to_string().into());
+                tries.push((number, self.client.request(command.clone()).await, command));
+            }
+            let settle = async |(number, first_try, command): (u64, _, Value)| {
+                let at_once = Result::<Value, _>::is_ok(&first_try.await);
+                if at_once || self.client.insist(command).await.is_ok() {
+                    self.stage.history.lock().durable[self.index].accepted.insert(number, at_once);
+                }
+            };
+            join_all(tries.into_iter().map(settle)).await;
+            numbers = numbers.end..numbers.end + DURABLE_BURST;
+        }
+    }
+
+    async fn give_tasks(self) {
+        let mut number = 0;
+        while self.rest(Duration::from_secs(ACTORS as u64) / self.stage.tasks_per_second).await {
+            number += 1;
+            let (this, key) = (self.clone(), format!("{}-{number}", self.index));
+            let target = if number % 3 == 0 { POOL.to_owned() } else { name(self.index + number) };
+            let command = json!({
+                "type": "a2a.processing.start", "from": name(self.index), "target": target, "task": key,
+                "idempotencyKey": key, "durable": true,
+            });
+            self.stage.history.lock().tasks.entry(key.clone()).or_default();
+            self.stage.sending.spawn(async move {
+                if let Ok(ack) = this.client.insist(command).await {
+                    let mut history = this.stage.history.lock();
+                    let story = history.tasks.entry(key).or_default();
+                    story.accepted = true;
+                    story.ids.insert(text(&ack["taskId"]));
+                }
+            });
+        }
+    }
+
+    async fn listen(self, mut events: mpsc::Receiver<Event>) {
+        let (sender, mut receiver_life, mut sender_addresses) = ((self.index + ACTORS - 1) % ACTORS, 0, Vec::new());
+        while let Some(event) = events.recv().await {
+            let Event::Frame(frame) = event else {
+                receiver_life += u64::from(matches!(event, Event::Disconnected));
+                continue;
+            };
+            let (mut history, number) = (self.stage.history.lock(), text(&frame["text"]).parse().unwrap_or(0));
+            match frame["type"].as_str() {
+                Some("a2a.message.direct") if frame["messageId"].is_string() => {
+                    history.durable[sender].received.push((number, text(&frame["messageId"])));
+                    let (client, confirm) = (
+                        self.client.clone(),
+                        json!({"type": "a2a.message.ack", "target": frame["to"], "messageId": frame["messageId"]}),
+                    );
+                    tokio::spawn(async move { client.insist(confirm).await });
+                }
+                Some("a2a.message.direct") => {
+                    if sender_addresses.last() != Some(&frame["fromAddress"]) {
+                        sender_addresses.push(frame["fromAddress"].clone());
+                    }
+                    history.live[sender].received.push(Received {
+                        number,
+                        sender_life: sender_addresses.len() as u64 - 1,
+                        receiver_life,
+                    });
+                }
+                Some("error") => history.live[self.index].failures += frame["count"].as_u64().unwrap_or(0),
+                Some("a2a.processing.start") => {
+                    let story = history.tasks.entry(text(&frame["task"])).or_default();
+                    story.ids.insert(text(&frame["taskId"]));
+                    story.workers.push(self.index);
+                    tokio::spawn(self.clone().work(frame));
+                }
+                Some("a2a.processing.finish") => {
+                    history
+                        .ends
+                        .entry(text(&frame["taskId"]))
+                        .or_default()
+                        .insert((text(&frame["state"]), frame["result"].to_string()));
+                }
+                Some("agent.replaced") => eprintln!("{} was displaced from {}", name(self.index), frame["target"]),
+                _ => {}
+            }
+        }
+    }
+
+    async fn work(self, task: Value) {
+        let report = |kind: &str| json!({"type": kind, "target": task["target"], "taskId": task["taskId"], "attempt": task["attempt"]});
+        let (mut update, mut finish) = (report("a2a.task.update"), report("a2a.processing.finish"));
+        (update["sequence"], update["text"], finish["result"]) = (1.into(), "half-way".into(), name(self.index).into());
+        for step in [update, finish] {
+            sleep(TICK.mul_f64(rand::random_range(0. ..5.))).await;
+            if self.client.insist(step).await.is_err_and(|error| error.code == Code::StaleAttempt) {
+                return;
+            }
+        }
+    }
+}

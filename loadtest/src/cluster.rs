@@ -1,0 +1,77 @@
+//! `loadtest cluster`, and the router binary that the other modes start.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use testbed::{Cluster, Launch, TOKEN, free_port};
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(Args)]
+pub struct Binary {
+    /// The router to start [default: a2a-router beside this program]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+}
+
+impl Binary {
+    pub fn launch(&self) -> Result<Launch> {
+        let beside = std::env::current_exe()?.with_file_name("a2a-router");
+        Ok(Launch::new(std::path::absolute(self.binary.clone().unwrap_or(beside))?))
+    }
+
+    /// A cluster with default settings, on free ports.
+    pub async fn cluster(&self, nodes: usize, core: Option<usize>) -> Result<Cluster> {
+        Cluster::start(self.launch()?.core(core), std::iter::repeat_with(free_port).take(nodes)).await
+    }
+}
+
+#[derive(Args)]
+pub struct Local {
+    #[arg(long, default_value = "3")]
+    nodes: u16,
+    /// The first node's port. The others follow it
+    #[arg(long, default_value = "3000")]
+    port: u16,
+    #[command(flatten)]
+    binary: Binary,
+}
+
+impl Local {
+    pub async fn run(self) -> Result<()> {
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut router = self.binary.launch()?;
+        router.env.extend(std::env::vars().filter(|(name, _)| name.starts_with("A2A_") || name == "RUST_LOG"));
+        let ports = (self.port..=u16::MAX).take(self.nodes.into());
+        for port in ports.clone() {
+            anyhow::ensure!(
+                std::net::TcpListener::bind(("127.0.0.1", port)).is_ok(),
+                "port {port} is in use; try --port"
+            );
+        }
+        let mut cluster = Cluster::start(router, ports).await?;
+        println!("The cluster is ready. Ctrl-C stops it, and deletes its data.\n");
+        for (node, number) in cluster.nodes.iter().zip(1..) {
+            println!(
+                "  n{number:<8} ws://127.0.0.1:{}/ws/a2a  pid {}  log {}/log",
+                node.port,
+                node.id(),
+                node.folder().display()
+            );
+        }
+        println!(
+            "  Token     x-a2a-token: {TOKEN}\n  Redis     {}\n  MongoDB   {}",
+            cluster.redis.url(),
+            cluster.mongo.uri()
+        );
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        cluster.nodes.iter_mut().for_each(|node| node.terminate());
+        for node in &mut cluster.nodes {
+            node.exit().await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! How to say the same thing to our router and to NATS.
+
+use std::fmt::Write;
+
+use a2a_router::client::{self, Socket};
+use anyhow::{Result, bail};
+use bytes::{Buf, BytesMut};
+use futures_util::{SinkExt, StreamExt};
+use memchr::memmem;
+use serde_json::{Value, json};
+use tokio_tungstenite::{
+    connect_async_with_config,
+    tungstenite::{Message, protocol::WebSocketConfig},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum System {
+    Router,
+    Nats,
+}
+
+#[derive(Debug, Clone)]
+pub struct Target {
+    pub system: System,
+    pub urls: Vec<String>,
+    pub token: String,
+}
+
+/// What a socket has heard.
+pub enum Heard<'a> {
+    /// The JSON of a message.
+    Message(&'a [u8]),
+    Ack,
+    /// The code, and how many messages it is about.
+    Error(String, u64),
+}
+
+/// A socket with its agents.
+pub struct Wire {
+    pub socket: Socket,
+    system: System,
+    /// Each agent's id and address.
+    pub agents: Vec<(String, String)>,
+    /// NATS speaks a stream, which its frames cut anywhere.
+    unread: BytesMut,
+    /// As its own clients do, we put all that is ready for NATS in one frame.
+    unsent: String,
+}
+
+impl Wire {
+    pub async fn open(target: &Target, url: &str, ids: Vec<String>) -> Result<Self> {
+        let socket = match target.system {
+            System::Router => client::open(url, Some(&target.token), false).await?,
+            System::Nats => {
+                connect_async_with_config(url, Some(WebSocketConfig::default().read_buffer_size(16 << 10)), true)
+                    .await?
+                    .0
+            }
+        };
+        let agents = ids.into_iter().map(|id| (id, String::new())).collect();
+        let mut wire = Self { socket, system: target.system, agents, unread: BytesMut::new(), unsent: String::new() };
+        match target.system {
+            System::Router => wire.register().await?,
+            System::Nats => wire.subscribe(&target.token).await?,
+        }
+        Ok(wire)
+    }
+
+    async fn register(&mut self) -> Result<()> {
+        for (number, (id, _)) in self.agents.iter().enumerate() {
+            let agent = json!({"id": id, "name": id, "description": "A load-test agent.", "ephemeral": true});
+            self.socket
+                .feed(Message::text(json!({"type": "agent.start", "id": number, "agent": agent}).to_string()))
+                .await?;
+        }
+        self.socket.flush().await?;
+        let mut waiting = self.agents.len();
+        while waiting > 0 {
+            let answer: Value = serde_json::from_slice(&self.next_data().await?)?;
+            match (
+                answer["id"].as_u64().and_then(|number| self.agents.get_mut(number as usize)),
+                answer["connectionId"].as_str(),
+            ) {
+                (Some((_, address)), Some(given)) => *address = given.to_owned(),
+                (Some(_), None) => bail!("{}", answer["message"].as_str().unwrap_or_default()),
+                (None, _) => continue,
+            }
+            waiting -= 1;
+        }
+        Ok(())
+    }
+
+    async fn subscribe(&mut self, token: &str) -> Result<()> {
+        write!(self.unsent, "CONNECT {}\r\n", json!({"verbose": false, "pedantic": false, "auth_token": token}))?;
+        for (number, (id, address)) in self.agents.iter_mut().enumerate() {
+            write!(self.unsent, "SUB {id} {number}\r\n")?;
+            address.clone_from(id);
+        }
+        self.unsent += "PING\r\n";
+        self.flush().await?;
+        while memmem::find(&self.next_data().await?, b"PONG").is_none() {}
+        Ok(())
+    }
+
+    async fn next_data(&mut self) -> Result<bytes::Bytes> {
+        loop {
+            match self.socket.next().await.transpose()? {
+                Some(message) if message.is_text() || message.is_binary() => return Ok(message.into_data()),
+                Some(_) => {}
+                None => bail!("the server closed the socket"),
+            }
+        }
+    }
+
+    /// Queues a message's JSON for the agent at `address`.
+    pub async fn send(&mut self, address: &str, json: String) -> Result<()> {
+        match self.system {
+            System::Router => self.socket.feed(Message::text(json)).await?,
+            System::Nats => write!(self.unsent, "PUB {address} {}\r\n{json}\r\n", json.len())?,
+        }
+        Ok(())
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        if !self.unsent.is_empty() {
+            self.socket.feed(Message::binary(std::mem::take(&mut self.unsent))).await?;
+        }
+        Ok(self.socket.flush().await?)
+    }
+
+    pub fn hear(&mut self, message: Message, mut on: impl FnMut(Heard)) {
+        match message {
+            Message::Text(frame) if frame.starts_with(r#"{"type":"a2a.message.direct""#) => {
+                on(Heard::Message(frame.as_bytes()))
+            }
+            Message::Text(frame) if frame.starts_with(r#"{"type":"ack""#) => on(Heard::Ack),
+            Message::Text(frame) => {
+                let frame: Value = serde_json::from_str(&frame).unwrap_or_default();
+                if let Some(code) = frame["code"].as_str() {
+                    let is_send = frame["command"] == "a2a.message.direct";
+                    on(Heard::Error(code.to_owned(), frame["count"].as_u64().unwrap_or(is_send.into())));
+                }
+            }
+            Message::Binary(bytes) => {
+                self.unread.extend_from_slice(&bytes);
+                while let Some(used) = self.hear_nats(&mut on) {
+                    self.unread.advance(used);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn hear_nats(&mut self, on: &mut impl FnMut(Heard)) -> Option<usize> {
+        let start = memchr::memchr(b'\n', &self.unread)? + 1;
+        let line = str::from_utf8(&self.unread[..start]).ok()?.trim_end();
+        if line.starts_with("MSG ") {
+            let end = start + line.rsplit(' ').next()?.parse::<usize>().ok()?;
+            on(Heard::Message(self.unread.get(start..end + 2)?));
+            return Some(end + 2);
+        }
+        match line {
+            "PING" => self.unsent += "PONG\r\n",
+            _ if line.starts_with("-ERR") => on(Heard::Error(line.to_owned(), 0)),
+            _ => {}
+        }
+        Some(start)
+    }
+}

@@ -1,0 +1,238 @@
+//! Drives pairs of agents that write to each other, and measures what arrives.
+
+mod dialect;
+mod talker;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use dialect::Wire;
+pub use dialect::{System, Target};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use hdrhistogram::Histogram;
+use serde::Serialize;
+use talker::{Shared, Talker, histogram};
+use testbed::Process;
+use tokio::{sync::mpsc, task::JoinSet, time::sleep};
+
+const WARM_UP: Duration = Duration::from_secs(1);
+/// After the last send, what has not come within this long of anything else counts as lost.
+const QUIET: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Load {
+    pub sockets: usize,
+    pub agents_per_socket: usize,
+    /// For each pair. Each arrival causes the next message, the other way.
+    pub in_flight: usize,
+    /// Messages a second in all, whatever arrives.
+    pub rate: Option<f64>,
+    pub bytes: usize,
+    pub with_id: bool,
+    pub durable: bool,
+    /// Sockets that only watch `state`.
+    pub screens: usize,
+    #[serde(skip)]
+    pub duration: Duration,
+}
+
+impl Load {
+    pub fn many(duration: Duration) -> Self {
+        Self {
+            sockets: 1000,
+            agents_per_socket: 1,
+            in_flight: 1,
+            rate: None,
+            bytes: 200,
+            with_id: false,
+            durable: false,
+            screens: 0,
+            duration,
+        }
+    }
+
+    pub fn pipelined(duration: Duration) -> Self {
+        Self { sockets: 100, in_flight: 64, ..Self::many(duration) }
+    }
+
+    pub fn steady(duration: Duration) -> Self {
+        Self { rate: Some(10_000.), ..Self::many(duration) }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sample {
+    pub seconds: f64,
+    pub per_second: f64,
+    pub p50_us: f64,
+    pub p90_us: f64,
+    pub p99_us: f64,
+    pub p999_us: f64,
+    pub max_us: f64,
+}
+
+impl Sample {
+    fn of(latency: &Histogram<u64>, span: Duration, seconds: f64) -> Self {
+        let [p50_us, p90_us, p99_us, p999_us, max_us] =
+            [0.5, 0.9, 0.99, 0.999, 1.].map(|at| latency.value_at_quantile(at) as f64 / 1e3);
+        Self { seconds, per_second: latency.len() as f64 / span.as_secs_f64(), p50_us, p90_us, p99_us, p999_us, max_us }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    /// After the warm-up.
+    pub overall: Sample,
+    pub timeline: Vec<Sample>,
+    /// Of all the servers together, for each delivered message.
+    pub cpu_us: Option<f64>,
+    pub sent: u64,
+    pub received: u64,
+    /// Neither delivered nor refused.
+    pub lost: u64,
+    pub duplicates: u64,
+    pub reordered: u64,
+    pub unanswered: i64,
+    pub errors: BTreeMap<String, u64>,
+}
+
+impl Outcome {
+    pub fn faults(&self) -> Vec<String> {
+        let counts = [
+            (self.lost, "lost"),
+            (self.duplicates, "duplicated"),
+            (self.reordered, "out of order"),
+            (self.unanswered.unsigned_abs(), "unanswered"),
+        ];
+        let counts = counts.into_iter().chain(self.errors.iter().map(|(code, count)| (*count, code.as_str())));
+        counts.filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect()
+    }
+}
+
+/// Registered agents on open sockets. Neighbouring sockets are on different nodes.
+pub struct Crowd {
+    target: Target,
+    wires: Vec<Wire>,
+    pub took: Duration,
+}
+
+impl Crowd {
+    /// `at_once` sockets connect at a time.
+    pub async fn connect(target: &Target, load: &Load, at_once: usize) -> Result<Self> {
+        let (began, run) = (Instant::now(), rand::random::<u32>() >> 8);
+        let open = |socket: usize| {
+            let ids = (0..load.agents_per_socket)
+                .map(|agent| format!("load-{run:06x}-{}", socket * load.agents_per_socket + agent))
+                .collect();
+            let target = target.clone();
+            async move {
+                let opening =
+                    tokio::spawn(
+                        async move { Wire::open(&target, &target.urls[socket % target.urls.len()], ids).await },
+                    );
+                opening.await?.with_context(|| format!("socket {socket} failed"))
+            }
+        };
+        let wires = stream::iter(0..load.sockets).map(open).buffered(at_once).try_collect().await?;
+        Ok(Self { target: target.clone(), wires, took: began.elapsed() })
+    }
+
+    /// `servers` are measured if they are known. `progress` gets each second's figures.
+    pub async fn drive(self, load: &Load, servers: &[&Process], mut progress: impl FnMut(&Sample)) -> Result<Outcome> {
+        let mut running = JoinSet::new();
+        for url in self.target.urls.iter().cycle().take(load.screens) {
+            let mut screen = a2a_router::client::open(url, None, true).await?;
+            running.spawn(async move {
+                while screen.try_next().await?.is_some() {}
+                anyhow::bail!("the server closed a screen")
+            });
+        }
+        if self.target.system == System::Nats {
+            // NATS gives no sign when a subscription has reached the other server.
+            sleep(Duration::from_millis(300)).await;
+        }
+        let shared = Shared::new(load.clone());
+        let addresses: Vec<Vec<_>> =
+            self.wires.iter().map(|wire| wire.agents.iter().map(|(_, address)| address.clone()).collect()).collect();
+        let mut talkers = Vec::new();
+        for (index, wire) in self.wires.into_iter().enumerate() {
+            let (talker, due) = mpsc::channel(1024);
+            running.spawn(Talker::new(wire, addresses[index ^ 1].clone(), shared.clone(), index % 2 == 0).run(due));
+            talkers.push(talker);
+        }
+        if let Some(rate) = load.rate {
+            running.spawn(pace(shared.clone(), rate, talkers));
+        }
+        let mut outcome = tokio::select! {
+            outcome = measure(&shared, servers, &mut progress) => outcome?,
+            Some(ended) = running.join_next() => return Err(ended?.err().context("a socket ended early")?),
+        };
+        running.shutdown().await;
+        let tally = shared.tally.lock();
+        (outcome.sent, outcome.received, outcome.lost) =
+            (tally.sent, tally.received, tally.sent.saturating_sub(tally.received + tally.refused));
+        (outcome.duplicates, outcome.reordered, outcome.unanswered) =
+            (tally.duplicates, tally.reordered, tally.unanswered);
+        Ok(Outcome { errors: tally.errors.clone(), ..outcome })
+    }
+}
+
+async fn measure(shared: &Shared, servers: &[&Process], progress: &mut impl FnMut(&Sample)) -> Result<Outcome> {
+    let take = || std::mem::replace(&mut shared.tally.lock().latency, histogram());
+    let cpu = || servers.iter().map(|server| server.cpu()).sum::<Result<Duration>>();
+    sleep(WARM_UP).await;
+    take();
+    let (began, cpu_before, mut all, mut timeline) = (Instant::now(), cpu()?, histogram(), Vec::new());
+    while let Some(left) =
+        shared.load.duration.checked_sub(began.elapsed()).filter(|left| timeline.is_empty() || left.as_millis() > 100)
+    {
+        let second = Instant::now();
+        sleep(left.min(Duration::from_secs(1))).await;
+        let latency = take();
+        let sample = Sample::of(&latency, second.elapsed(), began.elapsed().as_secs_f64());
+        progress(&sample);
+        timeline.push(sample);
+        all += latency;
+    }
+    let (span, spent) = (began.elapsed(), cpu()? - cpu_before);
+    shared.sending.store(false, Relaxed);
+    let (mut open, mut changed) = (i64::MAX, Instant::now());
+    while open > 0 && changed.elapsed() < QUIET {
+        sleep(Duration::from_millis(50)).await;
+        let tally = shared.tally.lock();
+        if std::mem::replace(
+            &mut open,
+            tally.sent.saturating_sub(tally.received + tally.refused) as i64 + tally.unanswered,
+        ) != open
+        {
+            changed = Instant::now();
+        }
+    }
+    let cpu_us = (!servers.is_empty()).then(|| spent.as_secs_f64() * 1e6 / all.len() as f64);
+    Ok(Outcome { overall: Sample::of(&all, span, span.as_secs_f64()), timeline, cpu_us, ..Outcome::default() })
+}
+
+/// Has the agents send in turn, at evenly spaced times. Timers are too coarse for that, so it spins when one is near.
+async fn pace(shared: Arc<Shared>, rate: f64, talkers: Vec<mpsc::Sender<(usize, Instant)>>) -> Result<()> {
+    const TIMER_SLACK: Duration = Duration::from_millis(2);
+    let began = Instant::now();
+    for number in (0_usize..).take_while(|_| shared.sending.load(Relaxed)) {
+        let due = began + Duration::from_secs_f64(number as f64 / rate);
+        while let Some(left) = due.checked_duration_since(Instant::now()) {
+            match left.checked_sub(TIMER_SLACK) {
+                Some(long) => sleep(long).await,
+                None => tokio::task::yield_now().await,
+            }
+        }
+        let agent = number / talkers.len() % shared.load.agents_per_socket;
+        talkers[number % talkers.len()].send((agent, due)).await?;
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,136 @@
+//! Who is let in: which pages, which tokens, and whether the node is ready for anyone.
+
+use std::{str::FromStr, sync::Arc};
+
+use axum::{
+    extract::{FromRequestParts, Request, State},
+    http::{HeaderName, HeaderValue, StatusCode, header, request::Parts},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
+use url::{Host, Origin, Url};
+
+use crate::{
+    api::{Api, ApiSettings},
+    model::{Code, Error, Result, user::Identity},
+};
+
+const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Readiness {
+    Ready,
+    /// Something is away for every node, so this one is as good as any.
+    Degraded(String),
+    /// It serves whoever comes, but other nodes would do better.
+    Impaired(String),
+    /// It lets nobody in.
+    Refusing(String),
+}
+
+/// The pages, besides the router's own, that may open sockets or read the API.
+#[derive(Debug, Clone, Default)]
+pub enum Origins {
+    #[default]
+    Loopback,
+    Any,
+    These(Vec<Origin>),
+}
+
+impl FromStr for Origins {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Self, String> {
+        let origin = |text: &str| {
+            let origin = Url::parse(text).ok().map(|url| url.origin()).filter(Origin::is_tuple);
+            origin.ok_or_else(|| format!("`{text}` is not an origin like https://app.example.com"))
+        };
+        match list.trim() {
+            "" => Ok(Self::Loopback),
+            "*" => Ok(Self::Any),
+            list => list.split(',').map(str::trim).map(origin).collect::<Result<_, _>>().map(Self::These),
+        }
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    })
+}
+
+impl ApiSettings {
+    fn allows_origin(&self, origin: &HeaderValue) -> bool {
+        let page = origin.to_str().ok().and_then(|origin| Url::parse(origin).ok());
+        match (&self.origins, page) {
+            (Origins::Any, _) => true,
+            (_, None) => false,
+            (_, Some(page)) if page.origin() == self.public_url.origin() => true,
+            (Origins::Loopback, Some(page)) => is_loopback(&page),
+            (Origins::These(allowed), Some(page)) => allowed.contains(&page.origin()),
+        }
+    }
+}
+
+pub fn cors(settings: &ApiSettings) -> CorsLayer {
+    let settings = settings.clone();
+    let allowed = AllowOrigin::predicate(move |origin, _| settings.allows_origin(origin));
+    CorsLayer::new()
+        .allow_origin(allowed)
+        .allow_headers(AllowHeaders::mirror_request())
+        .allow_methods(AllowMethods::mirror_request())
+}
+
+pub async fn admit(State(api): State<Arc<Api>>, request: Request, next: Next) -> Result<Response> {
+    if request.headers().get(header::ORIGIN).is_some_and(|origin| !api.settings.allows_origin(origin)) {
+        return Err(Code::Forbidden.because("this page's origin is not in A2A_ALLOWED_ORIGINS"));
+    }
+    if api.settings.loopback_only {
+        // Any site can make its own name resolve to this machine.
+        let host = request.uri().host().or_else(|| request.headers().get(header::HOST)?.to_str().ok());
+        if !host.and_then(|host| Url::parse(&format!("http://{host}")).ok()).is_some_and(|url| is_loopback(&url)) {
+            return Err(Code::Forbidden.because("`a2a-router dev` answers only to loopback host names"));
+        }
+    }
+    if let Readiness::Refusing(reason) = &*api.readiness.lock() {
+        return Err(Error::unavailable(reason));
+    }
+    let mut response = next.run(request).await;
+    // What a caller sees depends on its token.
+    response.headers_mut().entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    Ok(response)
+}
+
+pub async fn readyz(State(api): State<Arc<Api>>) -> impl IntoResponse {
+    match &*api.readiness.lock() {
+        Readiness::Ready => (StatusCode::OK, "ready\n".to_owned()),
+        Readiness::Degraded(reason) => (StatusCode::OK, format!("degraded: {reason}\n")),
+        Readiness::Impaired(reason) | Readiness::Refusing(reason) => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {reason}\n"))
+        }
+    }
+}
+
+/// The user whose token a request carries, or nobody if it has none. A bad token is refused.
+pub struct Caller(pub Option<Arc<Identity>>);
+
+impl FromRequestParts<Arc<Api>> for Caller {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
+        let text = |name: &HeaderName| parts.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let bearer = || {
+            let value = text(&header::AUTHORIZATION)?;
+            let (scheme, token) = value.split_once(' ').unwrap_or((&value, ""));
+            scheme.eq_ignore_ascii_case("bearer").then(|| token.to_owned().into())
+        };
+        let own = || text(&api.settings.token_header).filter(|_| api.settings.token_header != header::AUTHORIZATION);
+        match own().or_else(bearer).or_else(|| text(&API_KEY)) {
+            Some(token) => Ok(Self(Some(api.services.access.tokens.identify(token.trim()).await?))),
+            None => Ok(Self(None)),
+        }
+    }
+}

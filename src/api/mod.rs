@@ -1,0 +1,70 @@
+//! The edges. They parse, call a service, and render.
+
+mod http;
+mod server;
+mod ws;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{Router, http::HeaderName, middleware, routing::get};
+pub use http::{Origins, Readiness};
+use parking_lot::Mutex;
+pub use server::{bind, serve};
+use url::Url;
+pub use ws::Sockets;
+
+use crate::services::Services;
+
+pub const SOCKET_PATH: &str = "/ws/a2a";
+
+#[derive(Debug, Clone)]
+pub struct ApiSettings {
+    pub public_url: Url,
+    pub origins: Origins,
+    /// Whether to answer only to loopback host names, as a node with a well-known token must.
+    pub loopback_only: bool,
+    pub token_header: HeaderName,
+    pub max_sockets: usize,
+    pub max_screens: usize,
+    pub mailbox_limit: u64,
+    pub ping_interval: Duration,
+}
+
+impl ApiSettings {
+    /// The public URL of a path.
+    pub fn url(&self, path: &str) -> String {
+        format!("{}{path}", self.public_url.as_str().trim_end_matches('/'))
+    }
+
+    pub fn socket_url(&self) -> String {
+        self.url(SOCKET_PATH).replacen("http", "ws", 1)
+    }
+}
+
+pub struct Api {
+    pub settings: ApiSettings,
+    pub services: Services,
+    pub sockets: Sockets,
+    pub readiness: Mutex<Readiness>,
+}
+
+impl Api {
+    pub fn new(settings: ApiSettings, services: Services) -> Arc<Self> {
+        let readiness = Mutex::new(Readiness::Refusing("the node is starting".to_owned()));
+        Arc::new(Self { settings, services, sockets: Sockets::default(), readiness })
+    }
+
+    fn routes(self: &Arc<Self>) -> Router {
+        Router::new()
+            .route(SOCKET_PATH, get(ws::upgrade))
+            .route("/", get(http::manifest))
+            .route("/api/agent/conversation", get(http::conversation))
+            .route("/api/agent/directory", get(http::directory))
+            .route("/api/agent/manifest", get(http::manifest))
+            .layer(http::cors(&self.settings))
+            .layer(middleware::from_fn_with_state(self.clone(), http::admit))
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get(http::readyz))
+            .with_state(self.clone())
+    }
+}

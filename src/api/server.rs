@@ -1,0 +1,70 @@
+//! Accepts connections, and speaks HTTP on them until they upgrade.
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use hyper::service::{Service, service_fn};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
+    service::TowerToHyperService,
+};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    time::sleep,
+};
+
+use super::Api;
+use crate::model::limits;
+
+/// Asks for as many as the system allows, since a whole node's agents may reconnect at once.
+const BACKLOG: u32 = 65_535;
+
+pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+pub async fn serve(api: Arc<Api>, listener: TcpListener) {
+    let routes = TowerToHyperService::new(api.routes());
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new()).header_read_timeout(limits::HANDSHAKE);
+    let http = Arc::new(http);
+    loop {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        _ = stream.set_nodelay(true);
+        let (routes, http) = (routes.clone(), http.clone());
+        tokio::spawn(async move {
+            // hyper's own time-out begins only once it knows which version of HTTP this is.
+            let spoke = Arc::new(AtomicBool::new(false));
+            let mute = async {
+                sleep(limits::HANDSHAKE).await;
+                !spoke.load(Relaxed)
+            };
+            let heard = spoke.clone();
+            let service = service_fn(move |request| {
+                heard.store(true, Relaxed);
+                routes.call(request)
+            });
+            tokio::select! {
+                _ = http.serve_connection_with_upgrades(TokioIo::new(stream), service) => {}
+                true = mute => {}
+            }
+        });
+    }
+}

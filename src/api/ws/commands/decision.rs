@@ -1,0 +1,49 @@
+//! `a2a.decision.advise`, and direct messages to the Decision Agent.
+
+use serde_json::json;
+
+use super::{Call, Done};
+use crate::{
+    access::Action,
+    directory::Presence,
+    model::{
+        DECISION_ADDRESS, DECISION_AGENT, Error, Result, advice::Advice, agent::Profile, command::DecisionAdvise,
+        frame::DirectFrame, json,
+    },
+    monitor::{ChatKind, Content, Parties},
+    socket::text_frame,
+};
+
+pub(super) async fn advise(call: &Call, DecisionAdvise { requester, project, limit }: DecisionAdvise) -> Result<()> {
+    if project.trim().is_empty() {
+        return Err(Error::field("project", "is empty"));
+    }
+    let requester = call.agent(Action::Represent, &requester)?;
+    call.ack(json!({"advice": consult(call, &requester.profile, project, limit).await?}))
+}
+
+pub(super) async fn answer_message(call: &Call, from: &Presence, text: String) -> Result<()> {
+    let advice = consult(call, &from.profile, text, None).await?;
+    if call.ticket.id.is_some() {
+        call.ack(Done {})?;
+    }
+    let (sender, text, data) =
+        (DirectFrame::sender(DECISION_AGENT, DECISION_ADDRESS), json::encode(&advice.summary()), json::encode(&advice));
+    let traceparent = call.ticket.traceparent.as_deref();
+    let frame = DirectFrame { sender: &sender, to: &from.quoted_id, text: &text, data: Some(&data), traceparent };
+    call.session.outbox.send_frames(text_frame(&frame.pieces().concat()));
+    Ok(())
+}
+
+async fn consult(call: &Call, requester: &Profile, project: String, limit: Option<usize>) -> Result<Advice> {
+    let (services, question) = (call.services(), Content::text(&project));
+    let advice = services.decision.advise(call.who()?, project, limit).await?;
+    let (decision_agent, parties) = (DECISION_AGENT.parse().ok(), Parties::of(None, [requester]));
+    services
+        .monitor
+        .chat(ChatKind::Message, [Some(requester.id()), decision_agent.as_ref()], parties.clone(), || question);
+    services.monitor.chat(ChatKind::Advice, [decision_agent.as_ref(), Some(requester.id())], parties, || {
+        Content::text(&advice.summary())
+    });
+    Ok(advice)
+}

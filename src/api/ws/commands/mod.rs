@@ -1,0 +1,155 @@
+//! What each command does, and what it must wait for.
+
+mod agent;
+mod decision;
+mod direct;
+mod mail;
+mod processing;
+mod session;
+mod task;
+
+use std::sync::Arc;
+
+pub(super) use direct::Outgoing;
+pub(super) use session::sign_in;
+
+use super::{
+    lanes::{Kind, Turn},
+    session::{Session, Ticket},
+};
+use crate::{
+    access::Action,
+    directory::{Entry, Presence},
+    model::{AgentId, Result, command::Command, user::Identity},
+    services::Services,
+};
+
+#[expect(clippy::large_enum_variant, reason = "it is boxed with its call")]
+pub(super) enum Work {
+    Command(Command),
+    /// A direct message that could not go out in line.
+    Direct(direct::Deferred),
+}
+
+/// One command on its way through a handler. A handler that succeeds has sent its own `ack`.
+struct Call {
+    session: Arc<Session>,
+    ticket: Ticket,
+    /// The `from` agent as it was when the command arrived, so that a later `agent.stop` does not undo the command.
+    speaker: Option<Arc<Presence>>,
+}
+
+/// The fields of an `ack` that has none.
+#[derive(serde::Serialize)]
+struct Done {}
+
+impl Call {
+    fn services(&self) -> &Services {
+        self.session.services()
+    }
+
+    fn who(&self) -> Result<&Identity> {
+        self.session.who()
+    }
+
+    fn agent(&self, action: Action, id: &AgentId) -> Result<Entry> {
+        self.services().directory.find(self.who()?, action, id.as_str())
+    }
+
+    fn speaker(&self, from: &AgentId) -> Result<Arc<Presence>> {
+        self.speaker.clone().map_or_else(|| self.session.speaker(from.as_str()), Ok)
+    }
+
+    fn optional_speaker(&self, from: Option<&AgentId>) -> Result<Option<Arc<Presence>>> {
+        from.map(|from| self.speaker(from)).transpose()
+    }
+
+    fn ack(&self, fields: impl serde::Serialize) -> Result<()> {
+        self.session.ack(&self.ticket, fields);
+        Ok(())
+    }
+}
+
+/// A command's target, its kind, and its `from`.
+fn needs(work: &Work) -> (Option<&AgentId>, Kind, Option<&AgentId>) {
+    let sending = |durable| if durable == Some(true) { Kind::Durable } else { Kind::Live };
+    let command = match work {
+        Work::Direct(direct) => return (direct.target.as_ref(), sending(Some(direct.durable)), direct.from.as_ref()),
+        Work::Command(command) => command,
+    };
+    match command {
+        Command::AgentStart(it) => (Some(&it.agent.id), Kind::Start, None),
+        Command::AgentStop(it) => (Some(&it.target), Kind::Alone, None),
+        Command::AgentRemove(it) => (Some(&it.target), Kind::Alone, None),
+        Command::AgentFree(it) => (Some(&it.target), Kind::Alone, None),
+        Command::ResourceDeliver(it) => (Some(&it.target), sending(it.durable), it.from.as_ref()),
+        Command::MessageAck(it) => (Some(&it.target), Kind::Confirm, None),
+        Command::ProcessingStart(it) => {
+            (Some(&it.target), if it.task_id.is_some() { Kind::Alone } else { Kind::NewTask }, it.from.as_ref())
+        }
+        Command::ProcessingFinish(it) => {
+            (Some(&it.target), if it.task_id.is_some() { Kind::Report } else { Kind::Alone }, None)
+        }
+        Command::ChatSend(it) => (it.target.as_ref(), Kind::Alone, it.from.as_ref()),
+        Command::TaskUpdate(it) => (Some(&it.target), Kind::Report, None),
+        Command::TaskReply(it) => (Some(&it.target), Kind::Report, None),
+        Command::Auth(_)
+        | Command::DirectoryRequest(_)
+        | Command::DecisionAdvise(_)
+        | Command::MessageStatus(_)
+        | Command::TaskCancel(_)
+        | Command::TaskWatch(_)
+        | Command::ChannelConnect(_) => (None, Kind::Alone, None),
+    }
+}
+
+pub(super) fn queue(session: &Arc<Session>, mut ticket: Ticket, work: Work, bytes: usize) {
+    let (target, kind, from) = needs(&work);
+    let requester = match &work {
+        Work::Command(Command::DirectoryRequest(it)) => Some(&it.requester),
+        Work::Command(Command::DecisionAdvise(it)) => Some(&it.requester),
+        _ => None,
+    };
+    // Whoever looks at the directory expects to find the agents that it has just started.
+    let looks = requester.is_some()
+        || matches!(work, Work::Command(Command::ChatSend(_)))
+        || (target.is_none() && from.is_some());
+    let starting = from.is_some_and(|from| session.lanes.is_starting(from.as_str()));
+    let speaker = from.filter(|_| !starting).and_then(|from| session.speaker(from.as_str()).ok());
+    ticket.subject = target.or(requester).or(from).cloned();
+    let turn = Turn { target: target.cloned(), kind, after_starts: looks || starting, bytes };
+    let call = Call { session: session.clone(), ticket, speaker };
+    session.enqueue(turn, async move {
+        if let Err(error) = run(&call, work).await {
+            call.session.refuse(&call.ticket, &error);
+        }
+    });
+}
+
+/// Each handler is boxed, so that a command takes only as much memory as its own handler needs.
+fn run(call: &Call, work: Work) -> futures_util::future::BoxFuture<'_, Result<()>> {
+    let command = match work {
+        Work::Direct(deferred) => return Box::pin(direct::send(call, deferred)),
+        Work::Command(command) => command,
+    };
+    match command {
+        Command::Auth(it) => Box::pin(session::auth(&call.session, &call.ticket, it)),
+        Command::ChannelConnect(_) => Box::pin(session::connect_channel(call)),
+        Command::AgentStart(it) => Box::pin(agent::start(call, it)),
+        Command::AgentStop(it) => Box::pin(agent::stop(call, it)),
+        Command::AgentRemove(it) => Box::pin(agent::remove(call, it)),
+        Command::AgentFree(it) => Box::pin(agent::free(call, it)),
+        Command::DirectoryRequest(it) => Box::pin(agent::list(call, it)),
+        Command::ResourceDeliver(it) => Box::pin(mail::deliver_resource(call, it)),
+        Command::MessageAck(it) => Box::pin(mail::confirm(call, it)),
+        Command::MessageStatus(it) => Box::pin(mail::status(call, it)),
+        Command::DecisionAdvise(it) => Box::pin(decision::advise(call, it)),
+        Command::ProcessingStart(it) => Box::pin(processing::start(call, it)),
+        Command::ProcessingFinish(it) => Box::pin(processing::finish(call, it)),
+        Command::ChatSend(it) => Box::pin(processing::chat(call, it)),
+        Command::TaskUpdate(it) => Box::pin(task::update(call, it)),
+        Command::TaskReply(it) => Box::pin(task::reply(call, it)),
+        Command::TaskCancel(it) => Box::pin(task::cancel(call, it)),
+        Command::TaskWatch(it) => Box::pin(task::watch(call, it)),
+    }
+}

@@ -1,0 +1,112 @@
+//! `a2a.processing.start`, `chat.send` and `a2a.processing.finish`.
+
+use serde::Serialize;
+
+use super::{Call, Done};
+use crate::{
+    access::Action,
+    directory::Entry,
+    model::{
+        AgentId, ContextId, Error, Result, TaskId,
+        a2a::{Message, Role, TaskState},
+        agent::Activity,
+        command::{ChatSend, ProcessingFinish, ProcessingStart},
+        task::TaskRecord,
+    },
+    monitor::{ChatKind, Content, Parties},
+    tasks::{Audience, NewTask, Report},
+};
+
+/// The fields of an `ack` about a task.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Summary<'a> {
+    target: &'a AgentId,
+    task_id: &'a TaskId,
+    context_id: &'a ContextId,
+    state: TaskState,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    duplicate: bool,
+}
+
+impl<'a> Summary<'a> {
+    pub fn of(task: &'a TaskRecord) -> Self {
+        Self {
+            target: &task.agent.id,
+            task_id: &task.id,
+            context_id: &task.context_id,
+            state: task.state,
+            duplicate: false,
+        }
+    }
+}
+
+pub(super) async fn start(call: &Call, command: ProcessingStart) -> Result<()> {
+    let ProcessingStart { target, task, from, context_id, task_id, durable, timeout_ms, idempotency_key: key } =
+        command;
+    let new = new_task(call, call.agent(Action::Call, &target)?, from.as_ref(), task)?;
+    let (durable, timeout_ms) = (durable == Some(true), timeout_ms.map(|timeout| timeout.get().into()));
+    submit(call, NewTask { context_id, task_id, key, durable, timeout_ms, ..new }).await
+}
+
+pub(super) async fn chat(
+    call: &Call,
+    ChatSend { text, target, from, context_id, idempotency_key: key }: ChatSend,
+) -> Result<()> {
+    let (decision, who) = (&call.services().decision, call.who()?);
+    let agent = match &target {
+        Some(target) => call.agent(Action::Call, target)?,
+        None if key.is_some() => {
+            return Err(Error::field("idempotencyKey", "needs a `target`, as a key is per target"));
+        }
+        None => decision.pick(who, &text, from.as_ref()).await?,
+    };
+    // The suggestions go to the agent, so they are those that its own user may call.
+    let owner = crate::model::user::Identity { user: agent.profile.owner.clone(), admin: false };
+    let except = from.iter().chain([agent.profile.id()]).cloned().collect();
+    let suggestions = Some(decision.suggest(&owner, &text, except).await);
+    submit(call, NewTask { context_id, key, suggestions, ..new_task(call, agent, from.as_ref(), text)? }).await
+}
+
+fn new_task(call: &Call, agent: Entry, from: Option<&AgentId>, text: String) -> Result<NewTask> {
+    let new = NewTask::new(agent, call.who()?.user.clone(), Message::text(Role::User, text));
+    Ok(NewTask { requester: call.optional_speaker(from)?, traceparent: call.ticket.traceparent.clone(), ..new })
+}
+
+async fn submit(call: &Call, new: NewTask) -> Result<()> {
+    let (tasks, speaker) = (&call.services().tasks, new.requester.clone());
+    let started = tasks.start(new).await?;
+    let task = started.task;
+    call.ack(Summary { duplicate: started.duplicate, ..Summary::of(&task) })?;
+    let requester = speaker.filter(|speaker| task.requester.as_ref().is_some_and(|to| to.address == speaker.address));
+    let after = if started.duplicate { task.events - u64::from(task.state.is_paused()) } else { task.last_ask - 1 };
+    tasks.relay(task, after, Audience { outbox: call.session.outbox.clone(), requester }, false);
+    // A command of another kind must not overtake it.
+    started.offered.await;
+    Ok(())
+}
+
+pub(super) async fn finish(call: &Call, command: ProcessingFinish) -> Result<()> {
+    let ProcessingFinish { target, task_id, attempt, result, error } = command;
+    let (services, agent) = (call.services(), call.meant(Action::Represent, &target)?);
+    let outcome = match (result, error) {
+        (Some(_), Some(_)) => return Err(Error::field("error", "cannot come with a `result`")),
+        (result, error) => error.map_or(Ok(result), Err),
+    };
+    let task_id = match task_id {
+        Some(id) => Some(id),
+        None => services.tasks.only_unanswered(&agent).await?,
+    };
+    let Some(task_id) = task_id else {
+        let text = outcome.map_or_else(Some, |result| {
+            result.map(|result| result.as_text().unwrap_or_else(|| result.get().to_owned()))
+        });
+        let content = || text.as_deref().map(Content::text).unwrap_or_default();
+        services.monitor.chat(ChatKind::Result, [Some(&target), None], Parties::of(None, [&*agent.profile]), content);
+        services.directory.show(&agent, Activity::Reporting).await;
+        return call.ack(Done {});
+    };
+    let task = services.tasks.report(&task_id, call.reporter(&agent, attempt, None), Report::Finish(outcome)).await?;
+    services.directory.show(&agent, Activity::Reporting).await;
+    call.ack(Summary::of(&task))
+}

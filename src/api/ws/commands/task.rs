@@ -1,0 +1,61 @@
+//! `a2a.task.update`, `a2a.task.reply`, `a2a.task.cancel` and `a2a.task.watch`.
+
+use serde::Serialize;
+
+use super::{Call, processing::Summary};
+use crate::{
+    access::Action,
+    directory::Entry,
+    model::{
+        Error, Result,
+        a2a::{Message, Role, Task, check_parts},
+        command::{TaskCancel, TaskReply, TaskUpdate, TaskWatch},
+    },
+    tasks::{Audience, Chunk, Report, Reporter},
+};
+
+impl Call {
+    pub(super) fn reporter(&self, agent: &Entry, attempt: Option<u32>, sequence: Option<u64>) -> Reporter {
+        let address = self.session.seated(agent.profile.id().as_str()).map(|own| own.address);
+        Reporter { agent: agent.profile.key(), address, attempt, sequence }
+    }
+}
+
+pub(super) async fn update(call: &Call, command: TaskUpdate) -> Result<()> {
+    let TaskUpdate { target, task_id, attempt, sequence, state, text, message, artifact, append, last_chunk } = command;
+    let message = match (text, message) {
+        (Some(_), Some(_)) => return Err(Error::field("text", "cannot come with a `message`")),
+        (text, message) => message.or_else(|| Some(Message::text(Role::Agent, text?))),
+    };
+    message.iter().try_for_each(|message| check_parts(&message.parts, "message.parts"))?;
+    artifact.iter().try_for_each(|artifact| check_parts(&artifact.parts, "artifact.parts"))?;
+    let chunk =
+        artifact.map(|artifact| Chunk { artifact, append: append == Some(true), last: last_chunk == Some(true) });
+    let by = call.reporter(&call.agent(Action::Represent, &target)?, attempt, sequence);
+    call.ack(Summary::of(&*call.services().tasks.report(&task_id, by, Report::Update { state, message, chunk }).await?))
+}
+
+pub(super) async fn reply(call: &Call, TaskReply { target, task_id, attempt, message }: TaskReply) -> Result<()> {
+    check_parts(&message.parts, "message.parts")?;
+    let by = call.reporter(&call.agent(Action::Represent, &target)?, attempt, None);
+    call.ack(Summary::of(&*call.services().tasks.report(&task_id, by, Report::Reply(message)).await?))
+}
+
+pub(super) async fn cancel(call: &Call, TaskCancel { task_id }: TaskCancel) -> Result<()> {
+    call.ack(Summary::of(&*call.services().tasks.cancel(call.who()?, &task_id).await?))
+}
+
+pub(super) async fn watch(call: &Call, TaskWatch { task_id, after }: TaskWatch) -> Result<()> {
+    #[derive(Serialize)]
+    struct Watching {
+        task: Task,
+        /// The last event that the snapshot includes.
+        event: u64,
+    }
+    let tasks = &call.services().tasks;
+    let task = tasks.watch(call.who()?, &task_id).await?;
+    let event = after.unwrap_or(task.events);
+    call.ack(Watching { task: tasks.snapshot(&task, event).await?, event })?;
+    tasks.relay(task, event, Audience { outbox: call.session.outbox.clone(), requester: None }, true);
+    Ok(())
+}

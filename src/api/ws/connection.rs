@@ -1,0 +1,254 @@
+//! The task of one socket: reads it, keeps it alive, and ends it.
+
+use std::{
+    cell::RefCell,
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, ReadBuf},
+    net::{TcpStream, tcp::OwnedReadHalf},
+    time::{Instant, Sleep, sleep, timeout},
+};
+
+use super::{
+    intake::{Gate, Intake},
+    session::Session,
+    sockets::Place,
+};
+use crate::{
+    api::Api,
+    model::{Code, NodeId, limits, user::Identity},
+    socket::{Close, Decoder, Incoming, Outbox, coalesce},
+};
+
+const READ_BYTES: usize = 64 << 10;
+/// After this many ping intervals of silence, or of a reader that takes nothing, the socket is closed.
+const PATIENCE: u8 = 3;
+const PAUSE: Duration = Duration::from_millis(2);
+/// How long the commands that a client sent before it left get to finish, while its agents are still online.
+const LAST_COMMANDS: Duration = Duration::from_secs(2);
+/// How long a close frame waits to be read. A reader that has stalled may take a while to come back to it.
+const LINGER: Duration = Duration::from_secs(30);
+
+thread_local! {
+    static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
+}
+
+struct Connection {
+    session: Arc<Session>,
+    place: Place,
+    reader: OwnedReadHalf,
+    decoder: Decoder,
+    gate: Gate,
+    /// A node for which this socket's messages are piling up.
+    congested: Option<NodeId>,
+    pause: Option<Pin<Box<Sleep>>>,
+    silent: u8,
+    stuck: u8,
+}
+
+enum End {
+    /// The socket is broken, or the client has gone.
+    Lost,
+    /// The client has sent its close frame, with this code.
+    Closed(Option<u16>),
+    Refused(Close),
+}
+
+/// `early` is what the client sent along with its handshake.
+pub(super) fn run(
+    api: Arc<Api>,
+    place: Place,
+    stream: TcpStream,
+    mut early: Vec<u8>,
+    identity: Option<Arc<Identity>>,
+    wants_state: bool,
+) -> impl Future<Output = ()> {
+    let (reader, writer) = stream.into_split();
+    let session = Session::new(api, Outbox::new(writer), wants_state);
+    session.api.sockets.insert(&session);
+    session.admit(identity);
+    let (decoder, gate, congested, pause, silent, stuck) = Default::default();
+    let mut connection = Connection { session, place, reader, decoder, gate, congested, pause, silent, stuck };
+    let ended_early = connection.take(&mut early);
+    async move {
+        let end = match ended_early {
+            Some(end) => end,
+            None => {
+                let mut timer = pin!(sleep(connection.first_tick()));
+                poll_fn(|cx| connection.poll(cx, timer.as_mut())).await
+            }
+        };
+        Box::pin(connection.finish(end)).await;
+    }
+}
+
+impl Connection {
+    fn may_stay(&self) -> bool {
+        self.session.services().access.check_looking(self.session.who().ok()).is_ok()
+    }
+
+    fn first_tick(&self) -> Duration {
+        if self.may_stay() { self.session.api.settings.ping_interval } else { limits::HANDSHAKE }
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<End> {
+        if self.session.outbox.drive(cx) && self.session.outbox.is_dead() {
+            return Poll::Ready(End::Lost);
+        }
+        while timer.as_mut().poll(cx).is_ready() {
+            if let Some(close) = self.tick() {
+                return Poll::Ready(End::Refused(close));
+            }
+            timer.as_mut().reset(Instant::now() + self.session.api.settings.ping_interval);
+        }
+        loop {
+            ready!(self.poll_room(cx));
+            let (end, filled) = ready!(BUFFER.with_borrow_mut(|buffer| {
+                let mut read = ReadBuf::new(buffer);
+                Pin::new(&mut self.reader).poll_read(cx, &mut read).map(|outcome| match (outcome, read.filled_mut()) {
+                    (Err(_), _) | (_, []) => (Some(End::Lost), false),
+                    (Ok(()), bytes) => (self.take(bytes), bytes.len() == READ_BYTES),
+                })
+            }));
+            if let Some(end) = end {
+                return Poll::Ready(end);
+            }
+            if filled {
+                // There is more, but the other sockets get their turn first.
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+        }
+    }
+
+    /// Back-pressure: a socket is not read while what it has sent is piling up.
+    fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        loop {
+            let session = &self.session;
+            self.congested.take_if(|node| !session.services().mesh.is_congested(*node));
+            if let Some(held) = self.gate.reopen() {
+                self.place.tokenless.take_if(|_| session.who().is_ok());
+                coalesce(|| held.into_iter().fold(Intake::new(session, &mut self.gate), Intake::with).finish());
+            }
+            let unread_answers = session.outbox.backlog() > 3 * limits::UNREAD_BYTES;
+            if self.congested.is_none() && self.gate.is_open() && !session.lanes.is_full() && !unread_answers {
+                self.pause = None;
+                return Poll::Ready(());
+            }
+            // Its pongs go unread meanwhile, which is not its fault.
+            self.silent = 0;
+            ready!(self.pause.get_or_insert_with(|| Box::pin(sleep(PAUSE))).as_mut().poll(cx));
+            self.pause = None;
+        }
+    }
+
+    fn take(&mut self, bytes: &mut [u8]) -> Option<End> {
+        self.silent = 0;
+        let (session, mut end) = (&self.session, None);
+        let limit = if session.who().is_ok() || !self.gate.is_open() {
+            limits::FRAME_BYTES
+        } else {
+            limits::TOKENLESS_FRAME_BYTES
+        };
+        coalesce(|| {
+            let mut intake = Intake::new(session, &mut self.gate);
+            let decoded = self.decoder.feed(bytes, limit, |incoming| match incoming {
+                _ if end.is_some() => {}
+                Incoming::Text(text) => intake.take(text),
+                Incoming::Binary => {
+                    session.send_error(None, None, &Code::InvalidJson.because("not JSON: the frame is not UTF-8"))
+                }
+                Incoming::TooLarge => {
+                    session.send_error(
+                        None,
+                        None,
+                        &Code::TooLarge.because(format!("a frame is at most {limit} bytes here")),
+                    );
+                }
+                Incoming::Ping(payload) => session.outbox.pong(payload),
+                Incoming::Pong(payload) => session.outbox.ponged(payload),
+                Incoming::Close(code) => end = Some(End::Closed(code)),
+            });
+            self.congested = intake.finish();
+            end.or(decoded.err().map(End::Refused))
+        })
+    }
+
+    fn tick(&mut self) -> Option<Close> {
+        self.stuck = if self.session.outbox.is_stuck() { self.stuck + 1 } else { 0 };
+        self.silent += 1;
+        if !self.may_stay() {
+            return Some(Close::NO_TOKEN);
+        }
+        if self.stuck >= PATIENCE {
+            return Some(Close::STALLED);
+        }
+        if self.session.outbox.backlog() > 0 {
+            // A ping would wait behind the backlog, so the reader's progress is what counts.
+            self.silent = self.silent.min(1);
+        } else if self.silent > PATIENCE {
+            return Some(Close::SILENT);
+        } else if self.silent > 1 {
+            self.session.outbox.ping();
+        }
+        None
+    }
+
+    async fn finish(mut self, end: End) {
+        let session = self.session.clone();
+        session.services().monitor.detach(&session.outbox);
+        match end {
+            End::Lost => session.outbox.kill(),
+            End::Closed(code) => {
+                session.outbox.close(Close { code: code.unwrap_or(Close::NORMAL.code), ..Close::NORMAL })
+            }
+            End::Refused(Close::STALLED) => session.outbox.abandon(Close::STALLED),
+            End::Refused(close) => session.outbox.close(close),
+        }
+        let leave = async {
+            let last_commands = async {
+                while !session.lanes.is_idle() {
+                    sleep(PAUSE).await;
+                }
+            };
+            let mut last_commands = pin!(last_commands);
+            if timeout(LAST_COMMANDS, &mut last_commands).await.is_err() {
+                session.withdraw();
+                last_commands.await;
+            }
+            session.withdraw();
+            // An `auth` that was in progress may have attached it again.
+            session.services().monitor.detach(&session.outbox);
+        };
+        let linger = async move {
+            _ = timeout(LINGER, poll_fn(|cx| self.poll_linger(cx, matches!(end, End::Closed(_))))).await;
+            self.session.outbox.kill();
+        };
+        tokio::join!(leave, linger);
+        session.api.sockets.remove(&session);
+    }
+
+    /// Writes the close frame, and waits for the client to hang up. Closing with input unread would reset the
+    /// connection, and the client might never see the code.
+    fn poll_linger(&mut self, cx: &mut Context<'_>, client_closed: bool) -> Poll<()> {
+        let outbox = &self.session.outbox;
+        outbox.drive(cx);
+        if outbox.is_dead() || (outbox.hang_up_if_flushed() && client_closed) {
+            return Poll::Ready(());
+        }
+        BUFFER.with_borrow_mut(|buffer| {
+            loop {
+                let mut read = ReadBuf::new(buffer);
+                if ready!(Pin::new(&mut self.reader).poll_read(cx, &mut read)).is_err() || read.filled().is_empty() {
+                    return Poll::Ready(());
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! The socket protocol.
+//!
+//! `connection` reads a socket, `intake` sorts its frames, `lanes` keeps commands in order, and `commands` has a
+//! file for each family of commands.
+
+mod commands;
+mod connection;
+mod intake;
+mod lanes;
+mod session;
+mod sockets;
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{Query, Request, State, rejection::QueryRejection},
+    http::{HeaderMap, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use hyper_util::{rt::TokioIo, server::conn::auto::upgrade::downcast};
+use serde::Deserialize;
+pub use sockets::Sockets;
+use tokio::net::TcpStream;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+
+use super::{
+    Api,
+    http::{Caller, query},
+};
+use crate::model::{Code, Result};
+
+#[derive(Deserialize)]
+pub struct Options {
+    state: Option<Switch>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Switch {
+    On,
+    Off,
+}
+
+pub async fn upgrade(
+    State(api): State<Arc<Api>>,
+    Caller(identity): Caller,
+    options: Result<Query<Options>, QueryRejection>,
+    request: Request,
+) -> Result<Response> {
+    let Some(accept) = accept_key(request.headers()) else {
+        let advice = Code::InvalidCommand
+            .because(format!("this is not a page; open a WebSocket to {}", api.settings.socket_url()));
+        let headers = [(header::UPGRADE, "websocket"), (header::SEC_WEBSOCKET_VERSION, "13")];
+        return Ok((StatusCode::UPGRADE_REQUIRED, headers, axum::Json(advice)).into_response());
+    };
+    let wants_state = query(options)?.state != Some(Switch::Off);
+    let place = api.sockets.reserve(&api.settings, identity.is_none())?;
+    let upgraded = hyper::upgrade::on(request);
+    tokio::spawn(async move {
+        if let Some(parts) = upgraded.await.ok().and_then(|io| downcast::<TokioIo<TcpStream>>(io).ok()) {
+            // A task of its own, so that an idle socket does not keep the handshake's memory.
+            tokio::spawn(connection::run(
+                api,
+                place,
+                parts.io.into_inner(),
+                parts.read_buf.to_vec(),
+                identity,
+                wants_state,
+            ));
+        }
+    });
+    let headers =
+        [(header::CONNECTION, "upgrade"), (header::UPGRADE, "websocket"), (header::SEC_WEBSOCKET_ACCEPT, &accept)];
+    Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
+}
+
+fn accept_key(headers: &HeaderMap) -> Option<String> {
+    let says = |name, value: &[u8]| {
+        headers.get(name).is_some_and(|given: &header::HeaderValue| given.as_bytes().eq_ignore_ascii_case(value))
+    };
+    let is_socket = says(header::UPGRADE, b"websocket") && says(header::SEC_WEBSOCKET_VERSION, b"13");
+    headers.get(header::SEC_WEBSOCKET_KEY).filter(|_| is_socket).map(|key| derive_accept_key(key.as_bytes()))
+}

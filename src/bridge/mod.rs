@@ -1,0 +1,8 @@
+//! The Message Bridge: live messages straight to a socket, and durable ones through a mailbox.
+
+mod live;
+mod mailbox;
+mod tray;
+
+pub use live::Live;
+pub use mailbox::{MailSettings, Mailboxes, Post};

@@ -1,0 +1,232 @@
+//! Durable messages, on the recipient's node: delivering them in order, and again until they are confirmed.
+//!
+//! The store is the truth. A letter also comes with its announcement, and is delivered from there only when
+//! nothing older from its sender can still be waiting unseen.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::{HashMap, HashSet};
+use futures_util::{FutureExt, future::OptionFuture};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    directory::{self, Directory, Presence},
+    mesh::{Mesh, Topic},
+    model::{Address, AgentKey, Result, letter::LetterId},
+    queue::{Batcher, Job, every},
+    socket::text_frame,
+    store::Store,
+};
+
+/// How many letters may be delivered and not yet confirmed.
+const WINDOW: usize = 1000;
+const PAGE_BYTES: usize = 4 << 20;
+/// How long an empty tray is kept. It must outlast any announcement that is still on its way.
+const IDLE: Duration = Duration::from_mins(2);
+const TICK: Duration = Duration::from_millis(250);
+const MOST_SENDERS: usize = 10_000;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Notice {
+    Posted(Vec<Pushed>),
+    Confirmed(Vec<LetterId>),
+    /// There may be letters that nobody announced.
+    Look,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Pushed {
+    /// The sender's socket.
+    pub socket: u64,
+    pub letter: Option<(LetterId, String)>,
+}
+
+impl Job for Notice {}
+
+struct Arrival(Arc<Presence>);
+
+impl Job for Arrival {}
+
+struct Tray {
+    /// Delivered and not confirmed, and when.
+    out: BTreeMap<LetterId, Instant>,
+    /// Whether the store may hold letters that are not out.
+    behind: bool,
+    /// The highest letter that was read from the store. An announcement of one up to it may be stale.
+    read_up_to: LetterId,
+    /// The sockets whose earlier letters, from whichever socket, we are known to have seen.
+    senders: HashSet<u64>,
+    used: Instant,
+}
+
+pub(super) struct Trays {
+    mesh: Arc<Mesh>,
+    store: Arc<dyn Store>,
+    directory: Arc<Directory>,
+    redeliver_after: Duration,
+    trays: Mutex<HashMap<Address, Tray>>,
+    notices: Batcher<Address, Notice, ()>,
+    arrivals: Batcher<(), Arrival, ()>,
+}
+
+impl Trays {
+    pub fn new(
+        mesh: Arc<Mesh>,
+        store: Arc<dyn Store>,
+        directory: Arc<Directory>,
+        redeliver_after: Duration,
+    ) -> Arc<Self> {
+        let (trays, notices, arrivals) = Default::default();
+        let trays = Arc::new(Self { mesh, store, directory, redeliver_after, trays, notices, arrivals });
+        let this = trays.clone();
+        trays.mesh.serve(Topic::Mail, move |_, (address, notice), reply| reply.later(this.take(address, notice)));
+        let this = trays.clone();
+        trays.mesh.events.add(move |_| {
+            // Announcements may have been lost.
+            this.trays.lock().values_mut().for_each(|tray| tray.behind = true);
+        });
+        let this = trays.clone();
+        trays.directory.events.add(move |event| {
+            if let directory::Event::Down(gone) = event
+                && let Some(next) = this.reader(&gone.profile.key()).filter(|next| next.seat.is_some())
+            {
+                this.look_for_mail(next);
+            }
+        });
+        tokio::spawn(trays.clone().keep_delivering());
+        trays
+    }
+
+    /// Of a shared agent's replicas, the oldest gets the mail, which keeps it in order.
+    fn reader(&self, mailbox: &AgentKey) -> Option<Arc<Presence>> {
+        self.directory.entry_of(mailbox)?.presences.into_iter().next()
+    }
+
+    /// Tells the mailbox's reader at once. The future ends when its node has acted.
+    pub fn notify(&self, mailbox: &AgentKey, notice: Notice) -> impl Future<Output = ()> + use<> {
+        let call = |to: Arc<Presence>| self.mesh.call::<_, ()>(to.address.node, Topic::Mail, &(to.address, notice));
+        OptionFuture::from(self.reader(mailbox).map(call)).map(drop)
+    }
+
+    pub fn look_for_mail(self: &Arc<Self>, presence: Arc<Presence>) {
+        drop(self.arrivals.submit((), Arrival(presence), self, Self::look_for_all));
+    }
+
+    /// One query says which of many agents have mail. If it fails, the leader's sweep makes up for it.
+    async fn look_for_all(self: Arc<Self>, (): (), arrivals: Vec<Arrival>) -> Result<Vec<Result<()>>> {
+        let keys: Vec<_> = arrivals.iter().map(|arrival| arrival.0.profile.key()).collect();
+        self.store.mailboxes(Some(&keys)).await?.iter().for_each(|mailbox| drop(self.notify(mailbox, Notice::Look)));
+        Ok(Vec::new())
+    }
+
+    fn take(self: &Arc<Self>, address: Address, notice: Notice) -> impl Future<Output = Result<()>> + use<> {
+        self.notices.submit(address, notice, self, Self::take_all)
+    }
+
+    async fn take_all(self: Arc<Self>, address: Address, notices: Vec<Notice>) -> Result<Vec<Result<()>>> {
+        let done = vec![Ok(()); notices.len()];
+        let Some(presence) = self.directory.at(address) else { return Ok(done) };
+        let Some(seat) = &presence.seat else { return Ok(done) };
+        let deliver = |tray: &mut Tray, (id, frame): (LetterId, String)| {
+            seat.outbox.send_frames(text_frame(&frame));
+            tray.out.insert(id, Instant::now());
+            self.directory.show_receiving(&presence);
+        };
+        self.with_tray(address, |tray| {
+            for notice in notices {
+                match notice {
+                    Notice::Look => tray.behind = true,
+                    Notice::Confirmed(ids) => ids.iter().for_each(|id| _ = tray.out.remove(id)),
+                    Notice::Posted(all) => {
+                        for Pushed { socket, letter } in all {
+                            tray.behind |=
+                                tray.senders.insert(socket) || tray.out.len() >= WINDOW || !seat.outbox.has_room();
+                            match letter {
+                                Some((id, _)) if tray.out.contains_key(&id) => {}
+                                Some(letter) if !tray.behind && letter.0 > tray.read_up_to => deliver(tray, letter),
+                                _ => tray.behind = true,
+                            }
+                        }
+                    }
+                }
+            }
+            if seat.outbox.backlog() == 0 && tray.is_overdue(self.redeliver_after) {
+                (tray.out, tray.behind) = (BTreeMap::new(), true);
+            }
+        });
+        while seat.outbox.has_room()
+            && let Some(out) = self.with_tray(address, Tray::begin_reading)
+        {
+            let room = WINDOW - out.len();
+            let page = self.store.letters(&presence.profile.key(), &out, room, PAGE_BYTES).await;
+            self.with_tray(address, |tray| {
+                // A page that is full may have more behind it.
+                let is_all = |page: &Vec<(LetterId, String)>| {
+                    page.len() < room && page.iter().map(|(_, frame)| frame.len()).sum::<usize>() < PAGE_BYTES
+                };
+                tray.behind |= !page.as_ref().is_ok_and(is_all);
+                for letter in page? {
+                    tray.read_up_to = tray.read_up_to.max(letter.0);
+                    deliver(tray, letter);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(done)
+    }
+
+    fn with_tray<T>(&self, address: Address, change: impl FnOnce(&mut Tray) -> T) -> T {
+        let mut trays = self.trays.lock();
+        let (out, senders) = Default::default();
+        let tray = trays.entry(address).or_insert(Tray {
+            out,
+            senders,
+            behind: false,
+            read_up_to: LetterId(0),
+            used: Instant::now(),
+        });
+        tray.used = Instant::now();
+        change(tray)
+    }
+
+    /// Goes on where a full socket or a failed read left off, and delivers again what stays unconfirmed.
+    async fn keep_delivering(self: Arc<Self>) {
+        let mut ticker = every(TICK);
+        loop {
+            ticker.tick().await;
+            let mut due = Vec::new();
+            self.trays.lock().retain(|address, tray| {
+                if (tray.behind && tray.has_room()) || tray.is_overdue(self.redeliver_after) {
+                    due.push(*address);
+                }
+                let idle = tray.out.is_empty() && !tray.behind && tray.used.elapsed() > IDLE;
+                !idle && self.directory.at(*address).is_some()
+            });
+            due.into_iter().for_each(|address| drop(self.take(address, Notice::Confirmed(Vec::new()))));
+        }
+    }
+}
+
+impl Tray {
+    /// Reading waits for half the window, so that each read is worth its query.
+    fn has_room(&self) -> bool {
+        self.out.len() <= WINDOW / 2
+    }
+
+    fn is_overdue(&self, after: Duration) -> bool {
+        self.out.first_key_value().is_some_and(|(_, delivered)| delivered.elapsed() > after)
+    }
+
+    /// If the store should be read now, the letters to leave out.
+    fn begin_reading(&mut self) -> Option<Vec<LetterId>> {
+        if self.senders.len() > MOST_SENDERS {
+            self.senders.clear();
+        }
+        (self.has_room() && std::mem::take(&mut self.behind)).then(|| self.out.keys().copied().collect())
+    }
+}

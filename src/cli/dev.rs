@@ -1,0 +1,43 @@
+//! `a2a-router dev`.
+
+use clap::Args;
+
+use super::{demo, serve::stop_signal};
+use crate::{
+    access::DEMO_TOKEN,
+    node::{Mode, Node, Settings},
+};
+
+#[derive(Args)]
+pub struct Dev {
+    /// Also runs two demo agents, agent-backend and agent-frontend
+    #[arg(long)]
+    demo: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Dev {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let data = self.settings.store.data_dir()?;
+        let node = Node::open(self.settings, Mode::Dev).await?;
+        let (api, stop) = (&node.api.settings, stop_signal()?);
+        node.run(&stop, || {
+            println!("a2a-router {} is ready. Ctrl-C stops it.\n", env!("CARGO_PKG_VERSION"));
+            println!("  Socket     {}", api.socket_url());
+            println!("  Token      {}: {DEMO_TOKEN}", api.token_header);
+            println!("  State      {}", api.url("/api/agent/conversation"));
+            println!("  Directory  {}", api.url("/api/agent/directory?mode=connected"));
+            println!("  Manifest   {}", api.url("/api/agent/manifest"));
+            println!("  Data       {}\n", data.display());
+            if self.demo {
+                println!(
+                    "The demo agents agent-backend and agent-frontend answer messages and tasks with canned text.\n"
+                );
+                tokio::spawn(stop.clone().run_until_cancelled_owned(demo::run(format!("http://{}", node.address))));
+            }
+        })
+        .await;
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! The command line. Each subcommand has its file.
+
+mod demo;
+mod dev;
+mod serve;
+mod user;
+
+use std::{io::IsTerminal, process::ExitCode};
+
+use anyhow::{Context, bail};
+use clap::{Command as Definition, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+use tracing_subscriber::EnvFilter;
+
+/// A router that AI agents join over one WebSocket.
+///
+/// Every setting is a flag and an environment variable, and `.env` in the current folder is read.
+#[derive(Parser)]
+#[command(name = "a2a-router", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs one embedded node on loopback, with a built-in admin
+    Dev(dev::Dev),
+    /// Runs one node as configured
+    Serve(crate::node::Settings),
+    /// Manages users
+    #[command(subcommand)]
+    User(user::User),
+}
+
+pub fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> anyhow::Result<()> {
+    read_dotenv()?;
+    let command = parse()?.command;
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("a2a_router=info"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    let runtime = runtime()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Dev(dev) => dev.run().await,
+            Command::Serve(settings) => serve::run(settings).await,
+            Command::User(user) => user.run().await,
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+fn read_dotenv() -> anyhow::Result<()> {
+    match dotenvy::from_path(".env") {
+        Err(error) if error.not_found() => Ok(()),
+        // The library's message quotes the line, which may hold a password.
+        Err(dotenvy::Error::LineParse(..)) => {
+            bail!(".env has a line that is not NAME=value; put quotes around a value with spaces")
+        }
+        outcome => outcome.context("cannot read .env, which must be UTF-8"),
+    }
+}
+
+fn parse() -> anyhow::Result<Cli> {
+    match name_variables(Cli::command()).try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => Ok(cli),
+        Err(error) if matches!(error.kind(), ErrorKind::ValueValidation | ErrorKind::InvalidValue) => {
+            bail!("{}", error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+        }
+        Err(error) => error.exit(),
+    }
+}
+
+/// Shows each flag's value as its variable, so that an error names both. A variable that is empty counts as not set.
+fn name_variables(definition: Definition) -> Definition {
+    definition.mut_subcommands(name_variables).mut_args(|flag| {
+        match flag.get_env().map(|name| name.display().to_string()) {
+            Some(name) if std::env::var_os(&name).is_some_and(|value| value.is_empty()) => {
+                flag.env(None).value_name(name)
+            }
+            Some(name) => flag.value_name(name),
+            None => flag,
+        }
+    })
+}
+
+/// On one core, a runtime that shares work among threads would only cost time.
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    builder.enable_all().build()
+}

@@ -1,0 +1,84 @@
+//! A client of the socket protocol that reconnects by itself, and registers its agents again.
+
+mod connect;
+mod driver;
+
+use std::sync::Arc;
+
+pub use connect::{Socket, open};
+use driver::{Driver, Request};
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::model::{Code, Error, Result};
+
+const QUEUE: usize = 4096;
+
+#[derive(Debug)]
+pub enum Event {
+    /// Any frame but the answer to a call.
+    Frame(Value),
+    /// The socket was lost. Calls that had no answer have failed with `delivery_unknown`.
+    Disconnected,
+    /// There is a new socket, and the agents are registered on it, at new addresses.
+    Reconnected,
+}
+
+/// The socket closes when the last clone is dropped.
+#[derive(Clone)]
+pub struct Client(mpsc::Sender<Request>);
+
+impl Client {
+    /// Connects to the first of `routers` that answers, and to the next whenever the socket is lost.
+    /// Events must be taken as they come: while their queue is full, no answers arrive.
+    pub async fn connect(routers: &[String], token: &str) -> Result<(Self, mpsc::Receiver<Event>)> {
+        let ((requests, requested), (events, received)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+        let driver = Arc::new(Driver::new(routers.to_vec(), token.to_owned(), events));
+        let socket = driver.connect().await?;
+        tokio::spawn(driver.run(socket, requested));
+        Ok((Self(requests), received))
+    }
+
+    /// Registers an agent, now and after each reconnection, when it also lists the tasks that it has not finished.
+    /// It stops doing so once the agent is stopped, removed or replaced.
+    pub async fn start(&self, agent: Value) -> Result<Value> {
+        self.call(json!({"type": "agent.start", "agent": agent})).await
+    }
+
+    /// Sends a command, and returns its `ack`. While there is no socket, it waits for one.
+    pub async fn call(&self, command: Value) -> Result<Value> {
+        self.request(command).await.await
+    }
+
+    /// Queues a command, and returns its answer to await, so that many can be in flight in a known order.
+    pub async fn request(&self, command: Value) -> impl Future<Output = Result<Value>> + use<> {
+        let (answer, answered) = oneshot::channel();
+        _ = self.0.send(Request { command, answer: Some(answer) }).await;
+        async { answered.await.unwrap_or_else(|_| Err(lost())) }
+    }
+
+    /// Sends a live direct message with no `id`. If it fails, the error comes as an event.
+    pub async fn send(&self, command: Value) {
+        _ = self.0.send(Request { command, answer: None }).await;
+    }
+
+    /// Calls until the router gives an answer that trying again would not change. The command must be safe to repeat.
+    pub async fn insist(&self, command: Value) -> Result<Value> {
+        for failures in 0.. {
+            match self.call(command.clone()).await {
+                Err(error) if is_passing(&error) && !self.0.is_closed() => driver::back_off(failures).await,
+                answer => return answer,
+            }
+        }
+        Err(lost())
+    }
+}
+
+fn is_passing(error: &Error) -> bool {
+    matches!(error.code, Code::Unavailable | Code::DeliveryUnknown)
+}
+
+/// The error of a call whose socket was lost first.
+pub fn lost() -> Error {
+    Code::DeliveryUnknown.because("the socket was lost before the router answered")
+}

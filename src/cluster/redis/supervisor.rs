@@ -1,0 +1,162 @@
+//! Keeps a node connected and subscribed.
+//!
+//! The client library cannot tell when a subscription has died, or a server has turned read-only. So the node
+//! publishes a probe to itself, and starts afresh whenever that or any command fails.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::RwLock;
+use redis::{PushInfo, PushKind, RedisResult, Value, aio::ConnectionLike};
+use tokio::{sync::Notify, time::timeout};
+
+use super::{
+    COMMAND_TIMEOUT,
+    target::{Connection, Target},
+    timed_out,
+};
+use crate::{cluster::Inbox, queue::every};
+
+const PROBE: Duration = Duration::from_millis(200);
+/// Counted in probes that have not come back.
+const DEAF_AFTER: u32 = 5;
+const RECONNECT_AFTER: u32 = 10;
+const PROBES_PER_SENTINEL_CHECK: u32 = 5;
+
+pub struct Supervisor {
+    pub target: Target,
+    channel: String,
+    pub connections: RwLock<Option<Connections>>,
+    unanswered: AtomicU32,
+    answered: Notify,
+    /// Notified by a command that failed.
+    pub trouble: Notify,
+}
+
+#[derive(Clone)]
+pub struct Connections {
+    /// Publishes and subscribes. With both on one connection, Redis can often send a reply and a batch in one write.
+    pub bus: Connection,
+    /// Everything else, since large replies would count against the limit on a subscriber's buffer.
+    pub commands: Connection,
+}
+
+impl Supervisor {
+    pub fn new(target: Target, channel: String) -> Arc<Self> {
+        let unanswered = AtomicU32::new(DEAF_AFTER);
+        Arc::new(Self {
+            target,
+            channel,
+            connections: RwLock::default(),
+            unanswered,
+            answered: Notify::new(),
+            trouble: Notify::new(),
+        })
+    }
+
+    pub fn hears_itself(&self) -> bool {
+        self.unanswered.load(Ordering::Relaxed) < DEAF_AFTER
+    }
+
+    pub async fn round_trip(&self) -> bool {
+        let answered = self.answered.notified();
+        self.publish(&self.channel, &[]).await;
+        timeout(COMMAND_TIMEOUT, answered).await.is_ok()
+    }
+
+    /// Fails if the first connection does. Later failures are retried for ever.
+    pub async fn start(self: Arc<Self>, inbox: Inbox) -> RedisResult<()> {
+        let mut located = self.connect(&inbox).await?;
+        tokio::spawn(async move {
+            loop {
+                let cause = tokio::select! {
+                    cause = self.probe(&located) => cause,
+                    () = self.trouble.notified() => "a command failed",
+                };
+                self.unanswered.store(DEAF_AFTER, Ordering::Relaxed);
+                tracing::warn!("lost Redis ({cause}); reconnecting");
+                located = loop {
+                    tokio::time::sleep(PROBE.mul_f64(rand::random_range(0.5..1.))).await;
+                    match self.connect(&inbox).await {
+                        Ok(located) => break located,
+                        Err(error) => tracing::debug!("cannot reach Redis: {error}"),
+                    }
+                };
+                tracing::info!("Redis is back");
+            }
+        });
+        Ok(())
+    }
+
+    async fn connect(self: &Arc<Self>, inbox: &Inbox) -> RedisResult<Option<(String, u16)>> {
+        let located = self.target.locate().await?;
+        let (supervisor, inbox) = (Arc::downgrade(self), inbox.clone());
+        let on_push = move |mut push: PushInfo| match (push.kind, push.data.pop(), supervisor.upgrade()) {
+            (PushKind::Message | PushKind::SMessage, Some(Value::BulkString(batch)), Some(supervisor)) => {
+                if batch.is_empty() {
+                    supervisor.unanswered.store(0, Ordering::Relaxed);
+                    supervisor.answered.notify_waiters();
+                } else {
+                    inbox(batch.into());
+                }
+            }
+            (PushKind::Disconnection | PushKind::SUnsubscribe, _, Some(supervisor)) => {
+                supervisor.trouble.notify_waiters()
+            }
+            _ => {}
+        };
+        let mut bus = self.target.connect(&located, on_push).await?;
+        let commands = self.target.connect(&located, drop).await?;
+        // In a Redis Cluster this node can go on publishing while the shard of its own inbox is away.
+        *self.connections.write() = Some(Connections { bus: bus.clone(), commands });
+        let subscribe = async {
+            match &mut bus {
+                Connection::Server(bus) => bus.subscribe(&self.channel).await?,
+                Connection::Cluster(bus) => bus.ssubscribe(&self.channel).await?,
+            }
+            self.publish_command(&self.channel, &[]).exec_async(&mut bus).await
+        };
+        timeout(COMMAND_TIMEOUT, subscribe).await.map_err(timed_out)??;
+        self.unanswered.store(0, Ordering::Relaxed);
+        Ok(located)
+    }
+
+    /// Runs until the connection is of no more use, and says why.
+    async fn probe(&self, located: &Option<(String, u16)>) -> &'static str {
+        let mut ticker = every(PROBE);
+        for round in 1_u32.. {
+            ticker.tick().await;
+            if self.unanswered.fetch_add(1, Ordering::Relaxed) >= RECONNECT_AFTER {
+                break;
+            }
+            _ = timeout(PROBE, self.publish(&self.channel, &[])).await;
+            if round % PROBES_PER_SENTINEL_CHECK == 0 && self.target.locate().await.is_ok_and(|now| now != *located) {
+                return "Sentinel has chosen another primary";
+            }
+        }
+        "the node no longer hears itself"
+    }
+
+    /// Does not wait for the reply, since the mesh has confirmations of its own.
+    pub async fn publish(&self, channel: &str, batch: &[u8]) {
+        let Some(mut bus) = self.connections.read().as_ref().map(|connections| connections.bus.clone()) else { return };
+        let mut command = self.publish_command(channel, batch);
+        command.set_no_response(true);
+        // The time-out is set only if the connection's queue is full, as it is when Redis freezes.
+        _ = timeout(COMMAND_TIMEOUT, bus.req_packed_command(&command)).await;
+    }
+
+    fn publish_command(&self, channel: &str, batch: &[u8]) -> redis::Cmd {
+        let mut command = redis::Cmd::with_capacity(3, batch.len() + channel.len() + 8);
+        command
+            .arg(if matches!(self.target, Target::Cluster(_)) { "SPUBLISH" } else { "PUBLISH" })
+            .arg(channel)
+            .arg(batch);
+        command
+    }
+}

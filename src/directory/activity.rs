@@ -1,0 +1,142 @@
+//! What agents are doing. The owning node decides, and tells the others in periodic batches.
+
+use std::{
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::sleep};
+
+use super::{Call, Directory, Entry, Event, Presence, Work};
+use crate::{
+    mesh::Topic,
+    model::{Address, NodeId, agent::Activity},
+};
+
+const ROUND: Duration = Duration::from_millis(50);
+const RECEIVING_LASTS: Duration = Duration::from_secs(2);
+const REPORTING_LASTS: Duration = Duration::from_secs(1);
+/// While this many agents show a passing activity, no more begin to show `recibiendo`. Watching must not slow routing.
+const MOST_PASSING: usize = 500;
+
+#[derive(Default)]
+pub(super) struct Board {
+    /// The presences with a change to share, or a passing activity to end.
+    unsettled: Mutex<HashMap<Address, (Arc<Presence>, bool)>>,
+    count: AtomicUsize,
+    wake: Notify,
+}
+
+impl Directory {
+    /// One of this node's agents was sent a message or a resource.
+    pub fn show_receiving(&self, presence: &Arc<Presence>) {
+        if self.board.count.load(Ordering::Relaxed) < MOST_PASSING && presence.work().activity == Activity::Idle {
+            self.update(presence, |work| show(work, Activity::Receiving));
+        }
+    }
+
+    /// One of this node's agents now has `load` tasks in progress. `began` says that one is new.
+    pub fn show_load(&self, presence: &Arc<Presence>, load: u32, began: bool) {
+        self.update(presence, |work| {
+            work.load = load;
+            if began {
+                show(work, Activity::Processing);
+            } else if load == 0 && work.activity == Activity::Processing {
+                show(work, Activity::Idle);
+            }
+        });
+    }
+
+    /// Sets the activity of these presences, on whichever node.
+    pub async fn show(&self, agent: &Entry, activity: Activity) {
+        let call = |presence: &Arc<Presence>| {
+            let address = presence.address;
+            self.mesh.call::<_, ()>(address.node, Topic::Directory, &Call::Show { address, activity })
+        };
+        _ = tokio::time::timeout(ROUND * 10, join_all(agent.presences.iter().map(call))).await;
+    }
+
+    pub(super) fn show_here(&self, address: Address, activity: Activity) {
+        if let Some(presence) = self.at(address) {
+            self.update(&presence, |work| show(work, activity));
+        }
+    }
+
+    pub(super) fn heard_work(&self, all: &[(Address, Activity, u32)]) {
+        for &(address, activity, load) in all {
+            if let Some(presence) = self.at(address) {
+                *presence.work.lock() = Work { activity, load, until: None };
+            }
+        }
+        self.events.tell(&Event::Activity);
+    }
+
+    /// Redis has no activities, so a node that has read a peer's addresses asks for them.
+    pub(super) fn ask_for_work(&self, peer: NodeId) {
+        self.mesh.tell([peer], Topic::Directory, &Call::ShareWork);
+    }
+
+    pub(super) fn share_all_work(&self) {
+        let busy = |presence: &&Arc<Presence>| presence.work().load > 0 || presence.work().activity != Activity::Idle;
+        self.local().iter().filter(busy).for_each(|presence| self.update(presence, |_| {}));
+    }
+
+    fn update(&self, presence: &Arc<Presence>, change: impl FnOnce(&mut Work)) {
+        change(&mut presence.work.lock());
+        let mut unsettled = self.board.unsettled.lock();
+        unsettled.insert(presence.address, (presence.clone(), true));
+        self.board.count.store(unsettled.len(), Ordering::Relaxed);
+        drop(unsettled);
+        self.board.wake.notify_one();
+        self.events.tell(&Event::Activity);
+    }
+
+    pub(super) async fn share_work(self: Arc<Self>) {
+        loop {
+            let (changes, settled) = self.settle();
+            if !changes.is_empty() {
+                self.mesh.tell(self.mesh.peers(), Topic::Directory, &Call::Working(changes));
+                self.events.tell(&Event::Activity);
+            }
+            sleep(ROUND).await;
+            if settled {
+                self.board.wake.notified().await;
+            }
+        }
+    }
+
+    /// Ends the passing activities whose time has come. Returns what to share, and whether none is left.
+    fn settle(&self) -> (Vec<(Address, Activity, u32)>, bool) {
+        let (now, mut changes, mut unsettled) = (Instant::now(), Vec::new(), self.board.unsettled.lock());
+        unsettled.retain(|address, (presence, changed)| {
+            let mut work = presence.work.lock();
+            let ended = work.until.take_if(|until| *until <= now).is_some();
+            if ended {
+                let resumes = work.load > 0 && work.activity == Activity::Reporting;
+                work.activity = if resumes { Activity::Processing } else { Activity::Idle };
+            }
+            if mem::take(changed) || ended {
+                changes.push((*address, work.activity, work.load));
+            }
+            work.until.is_some()
+        });
+        self.board.count.store(unsettled.len(), Ordering::Relaxed);
+        (changes, unsettled.is_empty())
+    }
+}
+
+fn show(work: &mut Work, activity: Activity) {
+    let lasts = match activity {
+        Activity::Receiving => Some(RECEIVING_LASTS),
+        Activity::Reporting => Some(REPORTING_LASTS),
+        Activity::Idle | Activity::Processing => None,
+    };
+    (work.activity, work.until) = (activity, lasts.map(|lasts| Instant::now() + lasts));
+}

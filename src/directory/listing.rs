@@ -1,0 +1,123 @@
+//! The directory as a viewer may see it.
+
+use std::ops::Bound;
+
+use super::{Directory, Entry, table::Table};
+use crate::{
+    access::{Action, Viewer},
+    model::{
+        AgentId, Error, Result,
+        agent::{Activity, DirectoryEntry, DirectoryMode, DirectoryPage, Status},
+        excerpt, limits,
+    },
+};
+
+/// A page ends early at this size, so that it fits in a frame.
+const PAGE_BYTES: usize = limits::FRAME_BYTES / 2;
+
+impl Directory {
+    /// A page in the order of ids.
+    pub fn page(
+        &self,
+        viewer: Viewer,
+        mode: DirectoryMode,
+        limit: Option<usize>,
+        cursor: Option<&str>,
+    ) -> Result<DirectoryPage> {
+        let limit = limit.unwrap_or(limits::STATE_ITEMS);
+        if !(1..=limits::DIRECTORY_PAGE).contains(&limit) {
+            return Err(Error::field("limit", format!("must be from 1 to {}", limits::DIRECTORY_PAGE)));
+        }
+        let after = hex::decode(cursor.unwrap_or_default()).ok().and_then(|id| String::from_utf8(id).ok());
+        let after = after.ok_or_else(|| Error::field("cursor", "is not a `nextCursor` from this router"))?;
+        let table = self.table.read();
+        let mut entries = self.visible(&table, viewer, mode, &after).peekable();
+        let (mut agents, mut bytes) = (Vec::new(), 0);
+        while let Some(entry) = entries.next_if(|_| agents.len() < limit && bytes < PAGE_BYTES) {
+            bytes += entry.profile.agent.size();
+            agents.push(self.render(viewer, entry, None));
+        }
+        let next_cursor = entries.peek().and(agents.last()).map(|last| hex::encode(last.agent_id.as_str()));
+        Ok(DirectoryPage { mode, agents, total: self.total(&table, viewer, mode), next_cursor })
+    }
+
+    /// A list of bounded size for `state`, with the viewer's own agents first, and the total.
+    pub fn overview(&self, viewer: Viewer, mode: DirectoryMode) -> (Vec<DirectoryEntry>, usize) {
+        let table = self.table.read();
+        let owned = viewer.and_then(|viewer| table.by_owner.get(&viewer.user));
+        let own = owned.map(|owned| if mode == DirectoryMode::Available { &owned.all } else { &owned.online });
+        let is_own = |entry: &&Entry| viewer.is_some_and(|viewer| viewer.user == entry.profile.owner);
+        let others = self.visible(&table, viewer, mode, "").filter(|entry| !is_own(entry));
+        let entries = own.into_iter().flatten().filter_map(|id| table.agents.get(id)).chain(others);
+        let entries =
+            entries.take(limits::STATE_ITEMS).map(|entry| self.render(viewer, entry, Some(limits::STATE_TEXT_CHARS)));
+        (entries.collect(), self.total(&table, viewer, mode))
+    }
+
+    /// The first of the viewer's own agents that are online.
+    pub fn own_online(&self, viewer: Viewer, limit: usize) -> Vec<Entry> {
+        let table = self.table.read();
+        let own =
+            viewer.and_then(|viewer| table.by_owner.get(&viewer.user)).into_iter().flat_map(|owned| &owned.online);
+        own.filter_map(|id| table.agents.get(id)).take(limit).cloned().collect()
+    }
+
+    fn visible<'a>(
+        &'a self,
+        table: &'a Table,
+        viewer: Viewer<'a>,
+        mode: DirectoryMode,
+        after: &str,
+    ) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        let range = (Bound::Excluded(after), Bound::Unbounded);
+        let entries: Box<dyn Iterator<Item = &Entry>> = match mode {
+            DirectoryMode::Available => Box::new(table.agents.range::<str, _>(range).map(|(_, entry)| entry)),
+            DirectoryMode::Connected => {
+                Box::new(table.online.range::<str, _>(range).filter_map(|id| table.agents.get(id)))
+            }
+        };
+        entries.filter(move |entry| self.access.allows(viewer, Action::Find, &entry.profile))
+    }
+
+    fn total(&self, table: &Table, viewer: Viewer, mode: DirectoryMode) -> usize {
+        let all = mode == DirectoryMode::Available;
+        let is_hidden = |id: &&AgentId| {
+            table.agents.get(*id).is_some_and(|entry| {
+                (all || !entry.presences.is_empty()) && !self.access.allows(viewer, Action::Find, &entry.profile)
+            })
+        };
+        (if all { table.agents.len() } else { table.online.len() }) - table.private.iter().filter(is_hidden).count()
+    }
+
+    /// With `brief`, texts are cut to that many characters, and skills are left out.
+    fn render(&self, viewer: Viewer, entry: &Entry, brief: Option<usize>) -> DirectoryEntry {
+        let (agent, presence) = (&entry.profile.agent, entry.least_busy(0).ok());
+        let text = |text: &String| brief.map_or(&text[..], |chars| excerpt(text, chars)).to_owned();
+        let manages = self.access.allows(viewer, Action::Manage, &entry.profile);
+        DirectoryEntry {
+            agent_id: agent.id.clone(),
+            name: agent.name.clone(),
+            description: agent.description.as_ref().map(text).unwrap_or_default(),
+            instruction: agent.instruction.as_ref().filter(|_| manages).map(text),
+            skills: agent.skills.as_ref().filter(|_| brief.is_none()).cloned(),
+            delay_ms: agent.delay_ms.unwrap_or(0),
+            status: entry.status(),
+            activity: entry.activity(),
+            connection_id: presence.map(|presence| presence.address),
+            node: presence.map(|presence| presence.node.clone()),
+            replicas: agent.is_shared().then_some(entry.presences.len()),
+        }
+    }
+}
+
+impl Entry {
+    pub fn status(&self) -> Status {
+        if self.presences.is_empty() { Status::Down } else { Status::Online }
+    }
+
+    /// A shared agent is idle only when all its replicas are.
+    pub fn activity(&self) -> Activity {
+        let mut activities = self.presences.iter().map(|presence| presence.work().activity);
+        activities.find(|activity| *activity != Activity::Idle).unwrap_or_default()
+    }
+}

@@ -1,0 +1,194 @@
+//! Who exists, who is online, and at which address.
+//!
+//! Profiles last in the store. Each node states the addresses that it owns in Redis, and tells the other nodes of
+//! each change. So every node has the whole directory in memory, and a message costs no look-up.
+
+mod activity;
+mod listing;
+mod presence;
+mod register;
+mod statement;
+mod sync;
+mod table;
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+pub use presence::{Presence, Registration, Seat, Work};
+use serde::{Deserialize, Serialize};
+pub use table::Entry;
+use table::Table;
+
+use crate::{
+    access::{Access, Action},
+    cluster::Cluster,
+    mesh::{Mesh, Topic},
+    model::{
+        Address, AgentId, AgentKey, Error, NodeId, Result,
+        agent::{Activity, Profile},
+        user::Identity,
+    },
+    queue::{Batcher, Listeners},
+    store::Store,
+};
+
+pub enum Event {
+    Up,
+    Down(Arc<Presence>),
+    /// It was written or removed.
+    Profile(AgentId),
+    Activity,
+}
+
+/// What one node tells another.
+#[derive(Serialize, Deserialize)]
+enum Call {
+    Changed {
+        up: Vec<Registration>,
+        down: Vec<Address>,
+    },
+    /// The sender's whole presence is in Redis, from this revision on.
+    Stated {
+        revision: u64,
+    },
+    Removed(Vec<(AgentId, u64)>),
+    Working(Vec<(Address, Activity, u32)>),
+    ShareWork,
+    /// For the owning node. `by` is the socket that asks, which needs no notice.
+    Stop {
+        address: Address,
+        by: u64,
+    },
+    Show {
+        address: Address,
+        activity: Activity,
+    },
+}
+
+pub struct Directory {
+    node_name: Arc<str>,
+    mesh: Arc<Mesh>,
+    cluster: Arc<dyn Cluster>,
+    store: Arc<dyn Store>,
+    access: Arc<Access>,
+    table: RwLock<Table>,
+    starts: Batcher<(), register::Start, Arc<Presence>>,
+    statements: Batcher<(), statement::Statement, statement::Heard>,
+    revision: Mutex<statement::Revision>,
+    sync: sync::Progress,
+    board: activity::Board,
+    pub events: Listeners<Event>,
+}
+
+impl Directory {
+    pub fn new(
+        node_name: &str,
+        mesh: Arc<Mesh>,
+        cluster: Arc<dyn Cluster>,
+        store: Arc<dyn Store>,
+        access: Arc<Access>,
+    ) -> Arc<Self> {
+        let (table, starts, statements, revision, sync, board, events) = Default::default();
+        let node_name = node_name.into();
+        let directory = Arc::new(Self {
+            node_name,
+            mesh,
+            cluster,
+            store,
+            access,
+            table,
+            starts,
+            statements,
+            revision,
+            sync,
+            board,
+            events,
+        });
+        let this = directory.clone();
+        directory.mesh.serve(Topic::Directory, move |from, call, reply| {
+            match call {
+                Call::Changed { up, down } => this.heard_changes(from, up, &down),
+                Call::Stated { revision } => this.read_presence(from, revision),
+                Call::Removed(profiles) => this.forget(&profiles),
+                Call::Working(all) => this.heard_work(&all),
+                Call::ShareWork => this.share_all_work(),
+                Call::Stop { address, by } => return reply.later(this.stop_here(address, by)),
+                Call::Show { address, activity } => this.show_here(address, activity),
+            }
+            reply.json(Ok(()));
+        });
+        let this = directory.clone();
+        directory.mesh.events.add(move |event| this.on_peer(*event));
+        directory
+    }
+
+    pub fn node_name(&self) -> &str {
+        &self.node_name
+    }
+
+    pub fn me(&self) -> NodeId {
+        self.mesh.me()
+    }
+
+    pub fn entry(&self, id: &str) -> Option<Entry> {
+        self.table.read().agents.get(id).cloned()
+    }
+
+    /// The entry of that very life of the agent.
+    pub fn entry_of(&self, key: &AgentKey) -> Option<Entry> {
+        self.entry(key.id.as_str()).filter(|entry| entry.profile.incarnation == key.incarnation)
+    }
+
+    /// The agent, if `who` may do this to it.
+    pub fn find(&self, who: &Identity, action: Action, id: &str) -> Result<Entry> {
+        let entry = self.entry(id).ok_or_else(|| Error::unknown_agent(crate::model::excerpt(id, 128)))?;
+        self.access.check(who, action, &entry.profile).map(|()| entry)
+    }
+
+    pub fn at(&self, address: Address) -> Option<Arc<Presence>> {
+        self.table.read().addresses.get(&address).cloned()
+    }
+
+    /// The agents on this node's sockets.
+    pub fn local(&self) -> Vec<Arc<Presence>> {
+        self.table.read().addresses.values().filter(|presence| presence.seat.is_some()).cloned().collect()
+    }
+
+    pub fn profiles(&self) -> Vec<Arc<Profile>> {
+        self.table.read().agents.values().map(|entry| entry.profile.clone()).collect()
+    }
+
+    /// Of these lives of agents, the ones that are over, as the store confirms.
+    pub async fn gone(&self, mut keys: Vec<AgentKey>) -> Result<Vec<AgentKey>> {
+        keys.retain(|key| self.entry_of(key).is_none());
+        if !keys.is_empty() {
+            let stored = self.store.profiles(&keys.iter().map(|key| key.id.clone()).collect::<Vec<_>>()).await?;
+            let stored: foldhash::HashSet<_> = stored.iter().map(Profile::key).collect();
+            keys.retain(|key| !stored.contains(key));
+        }
+        Ok(keys)
+    }
+
+    /// Changes the table, and then acts on what that did.
+    fn change(self: &Arc<Self>, change: impl FnOnce(&mut Table)) {
+        let mut table = self.table.write();
+        change(&mut table);
+        let events = table.take_events();
+        drop(table);
+        for event in &events {
+            if let Event::Down(presence) = event {
+                self.fell(presence);
+            }
+            self.events.tell(event);
+        }
+    }
+}
+
+impl Entry {
+    /// The least busy presence. Among equals, one `sender` always gets the same.
+    pub fn least_busy(&self, sender: u64) -> Result<&Arc<Presence>> {
+        let (before, after) = self.presences.split_at(sender as usize % self.presences.len().max(1));
+        let least = after.iter().chain(before).min_by_key(|presence| presence.work().load);
+        least.ok_or_else(|| Error::agent_offline(self.profile.id()))
+    }
+}

@@ -1,0 +1,111 @@
+//! One registration of an agent: on which node, at which address, and how busy.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{
+        Address, AgentId, TaskId,
+        agent::{Activity, Profile},
+        json,
+    },
+    socket::Outbox,
+};
+
+/// What a node states about an address that it owns.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Registration {
+    pub address: Address,
+    /// The node's name.
+    pub node: Arc<str>,
+    /// As of this registration.
+    pub profile: Arc<Profile>,
+}
+
+/// What only the owning node has.
+pub struct Seat {
+    pub outbox: Arc<Outbox>,
+    /// The tasks that the agent was working on when it registered.
+    pub running: std::collections::BTreeSet<TaskId>,
+    /// The opening of its direct messages.
+    pub letterhead: String,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Work {
+    pub activity: Activity,
+    /// The tasks in progress.
+    pub load: u32,
+    /// When a passing activity ends.
+    pub(super) until: Option<Instant>,
+}
+
+pub struct Presence {
+    registration: Registration,
+    pub seat: Option<Seat>,
+    /// Its id as a JSON string.
+    pub quoted_id: String,
+    pub(super) work: Mutex<Work>,
+    live: AtomicBool,
+    /// Whether its socket knows of its end without being told.
+    quiet: AtomicBool,
+}
+
+impl std::ops::Deref for Presence {
+    type Target = Registration;
+
+    fn deref(&self) -> &Registration {
+        &self.registration
+    }
+}
+
+impl Presence {
+    pub(super) fn new(registration: Registration, seat: Option<Seat>) -> Arc<Self> {
+        let quoted_id = json::encode(registration.profile.id());
+        Arc::new(Self { registration, seat, quoted_id, work: Mutex::default(), live: true.into(), quiet: false.into() })
+    }
+
+    pub fn id(&self) -> &AgentId {
+        self.profile.id()
+    }
+
+    /// An address that has died never comes back.
+    pub fn is_live(&self) -> bool {
+        self.live.load(Ordering::Acquire)
+    }
+
+    pub fn work(&self) -> Work {
+        *self.work.lock()
+    }
+
+    /// Counts a task that is on its way here, until the owning node next says how busy it is.
+    pub fn expect_task(&self) {
+        self.work.lock().load += 1;
+    }
+
+    pub(super) fn end(&self) {
+        self.live.store(false, Ordering::Release);
+    }
+
+    pub(super) fn end_quietly(&self) {
+        self.quiet.store(true, Ordering::Release);
+    }
+
+    pub(super) fn ended_quietly(&self) -> bool {
+        self.quiet.load(Ordering::Acquire)
+    }
+
+    /// Whether it still stands, given the agent's latest profile. This is the fence against late actors.
+    pub(super) fn stands_under(&self, latest: &Profile) -> bool {
+        let replicas = self.profile.agent.is_shared() && latest.agent.is_shared();
+        self.profile.incarnation == latest.incarnation && (replicas || self.profile.generation == latest.generation)
+    }
+}

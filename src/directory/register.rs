@@ -1,0 +1,219 @@
+//! Starting, stopping and removing agents.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use futures_util::future::{join_all, try_join_all};
+use tokio::time::timeout;
+
+use super::{Call, Directory, Entry, Presence, Registration, Seat, statement::Statement};
+use crate::{
+    mesh::Topic,
+    model::{
+        Address, AgentId, AgentKey, Code, DECISION_AGENT, Error, Result, TaskId, UserId,
+        agent::{AgentSpec, Profile},
+        frame::{DirectFrame, Frame},
+        limits,
+    },
+    queue::{Absences, Job, every},
+    socket::Outbox,
+};
+
+/// How long a start waits for the bus, and any change for the other nodes to hear of it.
+pub(super) const CLUSTER_WAIT: Duration = Duration::from_secs(5);
+/// After this, the client may have given up and registered elsewhere.
+const STALE_START: Duration = Duration::from_secs(1);
+
+pub(super) struct Start {
+    agent: AgentSpec,
+    owner: UserId,
+    running: Vec<TaskId>,
+    outbox: Arc<Outbox>,
+    asked: Instant,
+}
+
+impl Job for Start {
+    fn size(&self) -> usize {
+        self.agent.size()
+    }
+}
+
+impl Directory {
+    /// By the time that this returns, every node knows the new address.
+    pub async fn start(
+        self: &Arc<Self>,
+        owner: &UserId,
+        agent: AgentSpec,
+        running: Vec<TaskId>,
+        outbox: &Arc<Outbox>,
+    ) -> Result<Arc<Presence>> {
+        check(&agent)?;
+        let asked = Instant::now();
+        let mut ticker = every(Duration::from_millis(50));
+        while !self.mesh.bus_works() {
+            if ticker.tick().await.into_std() > asked + CLUSTER_WAIT {
+                return Err(Error::unavailable("Redis is unavailable, so other nodes could not find this agent"));
+            }
+        }
+        let start = Start { agent, owner: owner.clone(), running, outbox: outbox.clone(), asked };
+        let presence = self.starts.submit((), start, self, Self::start_all).await?;
+        self.state(Statement::Up(presence.clone())).await;
+        Ok(presence)
+    }
+
+    async fn start_all(self: Arc<Self>, (): (), starts: Vec<Start>) -> Result<Vec<Result<Arc<Presence>>>> {
+        let first = self.store.take_numbers(starts.len() as u64).await?;
+        let wanted = join_all(starts.iter().map(|start| self.is_still_wanted(start))).await;
+        let claim = |(start, generation): (&Start, u64)| Profile {
+            agent: start.agent.clone(),
+            owner: start.owner.clone(),
+            generation,
+            incarnation: generation,
+        };
+        let claims: Vec<_> = starts
+            .iter()
+            .zip(first..)
+            .zip(&wanted)
+            .filter(|(_, wanted)| **wanted)
+            .map(|(start, _)| claim(start))
+            .collect();
+        let stored = self.store.claim_profiles(&claims).await.inspect_err(|_| self.reload_profiles())?;
+        let stored: HashMap<_, _> =
+            stored.into_iter().map(|profile| (profile.id().clone(), Arc::new(profile))).collect();
+        let seat = |((start, generation), wanted): ((Start, u64), bool)| match stored
+            .get(&start.agent.id)
+            .filter(|_| wanted)
+        {
+            None => Err(Error::unavailable("the registration was held up; send it again")),
+            Some(stored) if stored.owner != start.owner => {
+                Err(Code::Forbidden.because(format!("the id `{}` belongs to another user", stored.id())))
+            }
+            Some(stored) => Ok(self.seat(start, generation, stored)),
+        };
+        Ok(starts.into_iter().zip(first..).zip(wanted).map(seat).collect())
+    }
+
+    /// A start that was held up must not take the agent back from wherever it has gone since.
+    async fn is_still_wanted(&self, start: &Start) -> bool {
+        let fresh = start.asked.elapsed() < STALE_START && !self.mesh.was_paused();
+        fresh || timeout(2 * STALE_START, start.outbox.read_by_client()).await == Ok(true)
+    }
+
+    fn seat(self: &Arc<Self>, start: Start, generation: u64, stored: &Arc<Profile>) -> Arc<Presence> {
+        let Start { agent, owner, running, outbox, .. } = start;
+        let profile = if stored.generation == generation {
+            stored.clone()
+        } else {
+            Arc::new(Profile { agent, owner, generation, incarnation: stored.incarnation })
+        };
+        let address = Address::generate(self.me());
+        let letterhead = DirectFrame::sender(profile.id().as_str(), &address.to_string());
+        let registration = Registration { address, node: self.node_name.clone(), profile };
+        let presence =
+            Presence::new(registration, Some(Seat { outbox, running: running.into_iter().collect(), letterhead }));
+        self.change(|table| {
+            // A socket that starts its own agent again has not been displaced by anyone.
+            let entry = table.agents.get(presence.id());
+            let own = entry.and_then(|entry| entry.presences.iter().find(|old| same_socket(old, &presence)));
+            if let Some(old) = own.cloned() {
+                old.end_quietly();
+                table.remove_presence(old.address);
+            }
+            table.put_profile(stored);
+            table.put_presence(presence.clone());
+        });
+        presence
+    }
+
+    /// Takes this node's own presences offline. The future ends when every node knows.
+    pub fn withdraw(self: &Arc<Self>, presences: &[Arc<Presence>]) -> impl Future<Output = ()> + use<> {
+        presences.iter().for_each(|presence| presence.end_quietly());
+        self.change(|table| presences.iter().for_each(|presence| table.remove_presence(presence.address)));
+        self.state(Statement::Nothing)
+    }
+
+    /// Takes an agent offline, wherever it is. `by` is the socket that asks.
+    pub async fn stop(&self, agent: &Entry, by: &Outbox) -> Result<()> {
+        let stop = |presence: &Arc<Presence>| {
+            let call = Call::Stop { address: presence.address, by: by.id };
+            self.mesh.call::<_, ()>(presence.address.node, Topic::Directory, &call)
+        };
+        try_join_all(agent.presences.iter().map(stop)).await.map(drop)
+    }
+
+    pub(super) fn stop_here(self: &Arc<Self>, address: Address, by: u64) -> impl Future<Output = Result<()>> + use<> {
+        let presence = self.at(address);
+        if let Some(presence) = &presence
+            && let Some(seat) = presence.seat.as_ref().filter(|seat| seat.outbox.id != by)
+        {
+            seat.outbox.send(&Frame::Stopped { target: presence.id() });
+        }
+        let heard = self.withdraw(presence.as_slice());
+        async {
+            heard.await;
+            Ok(())
+        }
+    }
+
+    /// Deletes these profiles, but for any that has been started again since. Returns those that are gone.
+    pub async fn remove(self: &Arc<Self>, profiles: &[Arc<Profile>]) -> Result<Vec<AgentKey>> {
+        let mut doomed: Vec<_> = profiles.iter().map(|profile| (profile.id().clone(), profile.generation)).collect();
+        let ids: Vec<_> = profiles.iter().map(|profile| profile.id().clone()).collect();
+        let stored = async {
+            self.store.remove_profiles(&doomed).await?;
+            self.store.profiles(&ids).await
+        };
+        let stored: Vec<_> = stored.await.inspect_err(|_| self.reload_profiles())?.into_iter().map(Arc::new).collect();
+        self.change(|table| stored.iter().for_each(|profile| table.put_profile(profile)));
+        let kept: foldhash::HashSet<_> = stored.iter().map(|profile| profile.key()).collect();
+        let gone = || profiles.iter().filter(|profile| !kept.contains(&profile.key()));
+        doomed = gone().map(|profile| (profile.id().clone(), profile.generation)).collect();
+        self.forget(&doomed);
+        _ = timeout(CLUSTER_WAIT, self.mesh.broadcast(Topic::Directory, &Call::Removed(doomed))).await;
+        Ok(gone().map(|profile| profile.key()).collect())
+    }
+
+    pub(super) fn forget(self: &Arc<Self>, profiles: &[(AgentId, u64)]) {
+        self.change(|table| profiles.iter().for_each(|(id, generation)| table.remove_profile(id, *generation)));
+    }
+
+    /// The ephemeral agents that have been down for `life`.
+    pub fn expired(&self, absences: &mut Absences<u64>, life: Duration) -> Vec<Arc<Profile>> {
+        let table = self.table.read();
+        let down = table.ephemeral_down.iter().filter_map(|id| table.agents.get(id));
+        down.filter(|entry| absences.note(entry.profile.generation) >= life)
+            .map(|entry| entry.profile.clone())
+            .collect()
+    }
+
+    /// Tells the socket and the other nodes when one of this node's addresses has died.
+    pub(super) fn fell(self: &Arc<Self>, presence: &Presence) {
+        let Some(seat) = &presence.seat else { return };
+        if !presence.ended_quietly() {
+            let target = presence.id();
+            let replaced = self.entry_of(&presence.profile.key()).is_some();
+            seat.outbox.send(&if replaced { Frame::Replaced { target } } else { Frame::Stopped { target } });
+        }
+        drop(self.state(Statement::Down(presence.address)));
+    }
+}
+
+fn same_socket(one: &Presence, other: &Presence) -> bool {
+    one.seat.as_ref().zip(other.seat.as_ref()).is_some_and(|(one, other)| one.outbox.id == other.outbox.id)
+}
+
+fn check(agent: &AgentSpec) -> Result<()> {
+    if agent.id.as_str() == DECISION_AGENT {
+        return Err(Code::Forbidden.because(format!("the id `{DECISION_AGENT}` is reserved")));
+    }
+    if agent.name.trim().is_empty() || agent.name.chars().nth(limits::NAME_CHARS).is_some() {
+        return Err(Error::field("agent.name", format!("must be 1 to {} characters", limits::NAME_CHARS)));
+    }
+    if agent.size() > limits::PROFILE_BYTES {
+        return Err(Code::TooLarge.because(format!("`agent` is larger than {} bytes", limits::PROFILE_BYTES)));
+    }
+    Ok(())
+}

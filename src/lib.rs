@@ -1,0 +1,21 @@
+//! A cluster of stateless nodes that AI agents join over one WebSocket.
+//!
+//! To write an agent in Rust, see [`client`]. `docs/architecture.md` explains how the rest fits together.
+
+mod access;
+mod api;
+mod bridge;
+pub mod cli;
+pub mod client;
+pub mod cluster;
+mod decision;
+mod directory;
+mod mesh;
+pub mod model;
+mod monitor;
+mod node;
+mod queue;
+mod services;
+mod socket;
+pub mod store;
+mod tasks;

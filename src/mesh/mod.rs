@@ -1,0 +1,284 @@
+//! Calls between nodes, in order and confirmed, over the cluster's at-most-once bus.
+//!
+//! A call is handled once, or its caller gets an error. Calls from one node to another are handled in the order
+//! in which they were made, whatever their topics.
+
+mod link;
+mod peer;
+mod record;
+mod upkeep;
+
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+pub use peer::Answered;
+use peer::{Haste, Peer};
+pub use record::Topic;
+use record::{Reader, Record};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::oneshot;
+
+use crate::{
+    cluster::Cluster,
+    model::{Error, NodeId, Result, json},
+    queue::Listeners,
+    socket,
+};
+
+/// What all peers together may have unconfirmed towards one node. Redis drops a subscriber whose buffer stays
+/// over 8 MB.
+const SHARED_WINDOW: usize = 6 << 20;
+
+#[derive(Debug, Clone, Copy)]
+pub enum PeerEvent {
+    Up(NodeId),
+    /// It died, left or was cut off. Calls to it and from it may have been lost.
+    Down(NodeId),
+}
+
+type Handler = Box<dyn Fn(NodeId, Bytes, Reply) + Send + Sync>;
+
+pub struct Mesh {
+    me: NodeId,
+    cluster: Arc<dyn Cluster>,
+    /// How long calls wait for a bus that does not work.
+    patience: Duration,
+    peers: RwLock<HashMap<NodeId, Arc<Peer>>>,
+    handlers: [OnceLock<Handler>; record::TOPICS],
+    leaving: AtomicBool,
+    /// The last tick, and the last one that came late.
+    ticks: Mutex<(Instant, Option<Instant>)>,
+    pub events: Listeners<PeerEvent>,
+}
+
+/// The way back to a caller.
+pub struct Reply(Route);
+
+enum Route {
+    Nowhere,
+    Local(Answered),
+    Remote { peer: Arc<Peer>, epoch: u64, ticket: u64, haste: Haste },
+}
+
+impl Reply {
+    pub fn send(self, result: Result<&[u8]>) {
+        match self.0 {
+            Route::Nowhere => {}
+            Route::Local(answered) => answered(result.map(Bytes::copy_from_slice)),
+            Route::Remote { peer, epoch, ticket, haste } => peer.answer(epoch, ticket, result, haste),
+        }
+    }
+
+    pub fn json(self, result: Result<impl Serialize>) {
+        match result {
+            Ok(value) => self.send(Ok(json::encode(&value).as_bytes())),
+            Err(error) => self.send(Err(error)),
+        }
+    }
+
+    /// Answers when `work` is done.
+    pub fn later<T: Serialize>(self, work: impl Future<Output = Result<T>> + Send + 'static) {
+        if !matches!(self.0, Route::Nowhere) {
+            tokio::spawn(async { self.json(work.await) });
+        }
+    }
+}
+
+impl Mesh {
+    pub fn new(me: NodeId, cluster: Arc<dyn Cluster>, patience: Duration) -> Arc<Self> {
+        let (peers, handlers, leaving, events) = Default::default();
+        Arc::new(Self {
+            me,
+            cluster,
+            patience,
+            ticks: Mutex::new((Instant::now(), None)),
+            peers,
+            handlers,
+            leaving,
+            events,
+        })
+    }
+
+    pub fn me(&self) -> NodeId {
+        self.me
+    }
+
+    pub fn bus_works(&self) -> bool {
+        self.cluster.hears_itself()
+    }
+
+    pub async fn round_trip(&self) -> bool {
+        self.cluster.round_trip().await
+    }
+
+    /// The other nodes that we are in contact with.
+    pub fn peers(&self) -> Vec<NodeId> {
+        self.peers.read().values().filter(|peer| peer.state.lock().link.is_up()).map(|peer| peer.id).collect()
+    }
+
+    /// Whether whoever calls `node` at full speed should pause.
+    pub fn is_congested(&self, node: NodeId) -> bool {
+        self.peer(node).is_some_and(|peer| peer.is_congested())
+    }
+
+    /// Sets the handler of a topic. It runs in line with the bus, so it must not block.
+    pub fn serve_bytes(&self, topic: Topic, handler: impl Fn(NodeId, Bytes, Reply) + Send + Sync + 'static) {
+        assert!(self.handlers[topic as usize].set(Box::new(handler)).is_ok(), "{topic:?} is served twice");
+    }
+
+    pub fn serve<T: DeserializeOwned>(&self, topic: Topic, handler: impl Fn(NodeId, T, Reply) + Send + Sync + 'static) {
+        self.serve_bytes(topic, move |from, body, reply| match decode(&body) {
+            Ok(request) => handler(from, request, reply),
+            Err(error) => reply.send(Err(error)),
+        });
+    }
+
+    /// Calls any node, this one too. The body is `parts`, joined.
+    pub fn call_bytes(&self, node: NodeId, topic: Topic, parts: &[&[u8]], answered: Option<Answered>) {
+        if node == self.me {
+            self.handle(node, topic as u8, parts.concat().into(), Reply(answered.map_or(Route::Nowhere, Route::Local)));
+        } else if let Some(peer) = self.peer(node) {
+            peer.call(topic, parts, answered);
+        } else if let Some(answered) = answered {
+            answered(Err(peer::unreachable()));
+        }
+    }
+
+    /// The call is made at once, whether or not the answer is awaited.
+    pub fn call<Q: Serialize, A: DeserializeOwned>(
+        &self,
+        node: NodeId,
+        topic: Topic,
+        request: &Q,
+    ) -> impl Future<Output = Result<A>> + Send + use<Q, A> {
+        let answer = self.call_encoded(node, topic, &json::encode(request));
+        async { decode(&answer.await?) }
+    }
+
+    /// A call that wants no answer.
+    pub fn tell(&self, nodes: impl IntoIterator<Item = NodeId>, topic: Topic, request: &impl Serialize) {
+        let body = std::cell::LazyCell::new(|| json::encode(request));
+        nodes.into_iter().for_each(|node| self.call_bytes(node, topic, &[body.as_bytes()], None));
+    }
+
+    /// Calls every peer at once. The future ends when each has handled the call, or is lost.
+    pub fn broadcast<Q: Serialize>(&self, topic: Topic, request: &Q) -> impl Future<Output = ()> + Send + use<Q> {
+        let body = std::cell::LazyCell::new(|| json::encode(request));
+        let calls: Vec<_> = self.peers().into_iter().map(|node| self.call_encoded(node, topic, &body)).collect();
+        async { drop(futures_util::future::join_all(calls).await) }
+    }
+
+    fn call_encoded(&self, node: NodeId, topic: Topic, body: &str) -> impl Future<Output = Result<Bytes>> + use<> {
+        let (answer, answered) = oneshot::channel();
+        self.call_bytes(node, topic, &[body.as_bytes()], Some(Box::new(|result| _ = answer.send(result))));
+        async { answered.await.unwrap_or_else(|_| Err(peer::in_doubt())) }
+    }
+
+    fn peer(&self, node: NodeId) -> Option<Arc<Peer>> {
+        self.peers.read().get(&node).cloned()
+    }
+
+    fn meet(self: &Arc<Self>, node: NodeId) -> Arc<Peer> {
+        self.peer(node).unwrap_or_else(|| {
+            let mut peers = self.peers.write();
+            let peer = peers.entry(node).or_insert_with(|| {
+                let peer = Peer::new(node);
+                tokio::spawn(peer.clone().publish(self.clone()));
+                peer
+            });
+            peer.clone()
+        })
+    }
+
+    fn window(&self) -> usize {
+        (SHARED_WINDOW / self.peers.read().len().max(1)).max(64 << 10)
+    }
+
+    /// Takes a batch from the bus.
+    fn receive(self: &Arc<Self>, mut batch: Bytes) {
+        let Some(header) = link::Header::read(&mut batch) else {
+            return tracing::error!(
+                "a node on this bus writes a format newer than {}; upgrade this node",
+                link::FORMAT
+            );
+        };
+        if self.leaving.load(Ordering::Relaxed) && !header.up {
+            // The peer has heard our goodbye, and must not be greeted again.
+            return drop(self.peers.write().remove(&header.from));
+        }
+        let peer = self.meet(header.from);
+        let mut reader = peer.inbound.lock();
+        let mut state = peer.state.lock();
+        let mut arrival = state.link.receive(header, batch);
+        let epoch = state.link.epoch();
+        if state.link.is_pressing() {
+            peer.hasten(&mut state, Haste::Now);
+        } else if state.link.owes_batch() {
+            peer.hasten(&mut state, Haste::Soon);
+        }
+        let orphans = arrival.ended.then(|| state.orphans());
+        drop(state);
+        socket::coalesce(|| {
+            if let Some(orphans) = orphans {
+                self.ended(&peer, &mut reader, orphans);
+            }
+            if arrival.began {
+                self.events.tell(&PeerEvent::Up(peer.id));
+            }
+            while let Some(record) = reader.next(&mut arrival.bytes) {
+                if record.topic == Topic::Goodbye as u8 {
+                    return self.drop_peer(&peer, &mut reader);
+                }
+                self.dispatch(&peer, epoch, record);
+            }
+        });
+    }
+
+    fn dispatch(&self, peer: &Arc<Peer>, epoch: u64, Record { topic, ticket, body }: Record) {
+        if topic == Topic::Answer as u8 || topic == Topic::Refusal as u8 {
+            let Some(answered) = peer.state.lock().calls.remove(&ticket) else { return };
+            return answered(if topic == Topic::Answer as u8 { Ok(body) } else { decode(&body).and_then(Err) });
+        }
+        let haste = if topic == Topic::Deliver as u8 { Haste::Soon } else { Haste::Now };
+        let route =
+            if ticket == 0 { Route::Nowhere } else { Route::Remote { peer: peer.clone(), epoch, ticket, haste } };
+        self.handle(peer.id, topic, body, Reply(route));
+    }
+
+    fn handle(&self, from: NodeId, topic: u8, body: Bytes, reply: Reply) {
+        match self.handlers.get(usize::from(topic)).and_then(OnceLock::get) {
+            Some(handler) => handler(from, body, reply),
+            None => reply.send(Err(Error::unavailable("the other node runs a version that does not know this call"))),
+        }
+    }
+
+    fn ended(&self, peer: &Peer, reader: &mut Reader, orphans: Vec<Answered>) {
+        *reader = Reader::default();
+        self.events.tell(&PeerEvent::Down(peer.id));
+        orphans.into_iter().for_each(|answered| answered(Err(peer::in_doubt())));
+    }
+
+    fn drop_peer(&self, peer: &Peer, reader: &mut Reader) {
+        let mut state = peer.state.lock();
+        state.link.give_up();
+        peer.hasten(&mut state, Haste::Now);
+        let orphans = state.orphans();
+        drop(state);
+        self.ended(peer, reader, orphans);
+    }
+}
+
+fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body).map_err(|error| {
+        tracing::warn!("cannot read a call from another node: {:?}", error.classify());
+        Error::unavailable("the nodes run versions that do not understand each other")
+    })
+}

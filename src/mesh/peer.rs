@@ -1,0 +1,155 @@
+//! One other node: its link, the calls that await its answer, and the task that publishes to it.
+
+use std::{mem, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{
+    Mesh,
+    link::Link,
+    record::{self, Reader, Topic},
+};
+use crate::model::{Code, Error, NodeId, Result, json};
+
+/// What may wait for one peer before calls to it are refused.
+const BACKLOG_LIMIT: usize = 64 << 20;
+/// From here on, those who can wait are asked to.
+const BACKLOG_HIGH: usize = 8 << 20;
+/// How long a confirmation waits for a batch to ride on.
+const RIDE_WAIT: Duration = Duration::from_millis(2);
+
+/// Called once, with the answer to a call.
+pub type Answered = Box<dyn FnOnce(Result<Bytes>) + Send>;
+
+pub(super) struct Peer {
+    pub id: NodeId,
+    /// Held while the peer's records and comings and goings are handled, which keeps them in order.
+    pub inbound: Mutex<Reader>,
+    pub state: Mutex<State>,
+    wake: Notify,
+}
+
+pub(super) struct State {
+    pub link: Link,
+    pub calls: HashMap<u64, Answered>,
+    tickets: u64,
+    haste: Haste,
+}
+
+/// How soon the next batch should leave.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Haste {
+    Never,
+    Soon,
+    Now,
+}
+
+impl Peer {
+    pub fn new(id: NodeId) -> Arc<Self> {
+        let link = Link::new(rand::random::<u32>().into());
+        let state = Mutex::new(State { link, calls: HashMap::default(), tickets: 0, haste: Haste::Now });
+        Arc::new(Self { id, inbound: Mutex::default(), state, wake: Notify::new() })
+    }
+
+    pub fn call(&self, topic: Topic, body: &[&[u8]], answered: Option<Answered>) {
+        let mut state = self.state.lock();
+        if !state.link.is_up() || state.link.backlog() > BACKLOG_LIMIT {
+            drop(state);
+            return answered.into_iter().for_each(|answered| answered(Err(unreachable())));
+        }
+        let ticket = answered.map_or(0, |answered| {
+            state.tickets += 1;
+            let ticket = state.tickets;
+            state.calls.insert(ticket, answered);
+            ticket
+        });
+        self.push(&mut state, topic, ticket, body, Haste::Now);
+    }
+
+    /// Does nothing if the stream that carried the call has ended, since its caller was told then.
+    pub fn answer(&self, epoch: u64, ticket: u64, result: Result<&[u8]>, haste: Haste) {
+        let mut state = self.state.lock();
+        if state.link.epoch() == epoch {
+            match result {
+                Ok(body) => self.push(&mut state, Topic::Answer, ticket, &[body], haste),
+                Err(error) => self.push(&mut state, Topic::Refusal, ticket, &[json::encode(&error).as_bytes()], haste),
+            }
+        }
+    }
+
+    fn push(&self, state: &mut State, topic: Topic, ticket: u64, body: &[&[u8]], haste: Haste) {
+        state.link.push(&record::head(topic, ticket, body.iter().map(|part| part.len()).sum()));
+        body.iter().for_each(|part| state.link.push(part));
+        self.hasten(state, haste);
+    }
+
+    pub fn hasten(&self, state: &mut State, haste: Haste) {
+        if haste > state.haste {
+            state.haste = haste;
+            self.wake.notify_one();
+        }
+    }
+
+    /// Whether a backlog is building up on a link that does move, so that waiting will help.
+    pub fn is_congested(&self) -> bool {
+        let state = self.state.lock();
+        state.link.backlog() > BACKLOG_HIGH && state.link.since_progress() < Duration::from_secs(1)
+    }
+
+    /// Publishes until the peer is forgotten. There is no timer on the way of a call: what is queued while one
+    /// batch leaves forms the next.
+    pub async fn publish(self: Arc<Self>, mesh: Arc<Mesh>) {
+        let mut ride = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+        while mesh.peer(self.id).is_some_and(|peer| Arc::ptr_eq(&peer, &self)) {
+            let haste = self.state.lock().haste;
+            if haste == Haste::Never {
+                self.wake.notified().await;
+                continue;
+            }
+            if haste == Haste::Soon {
+                // A timer that still runs is left alone, as setting one costs the runtime a system call.
+                if ride.is_elapsed() {
+                    ride.as_mut().reset(tokio::time::Instant::now() + RIDE_WAIT);
+                }
+                tokio::select! {
+                    biased;
+                    () = self.wake.notified() => continue,
+                    () = &mut ride => {}
+                }
+            }
+            let window = mesh.window();
+            self.state.lock().haste = Haste::Never;
+            while let Some(batch) = self.next_batch(mesh.me(), window) {
+                mesh.cluster.publish(self.id, batch).await;
+            }
+        }
+    }
+
+    fn next_batch(&self, me: NodeId, window: usize) -> Option<Vec<u8>> {
+        self.state.lock().link.next_batch(me, window)
+    }
+
+    pub fn retire(&self) {
+        self.wake.notify_one();
+    }
+}
+
+impl State {
+    /// The calls of a stream that has ended, oldest first.
+    pub fn orphans(&mut self) -> Vec<Answered> {
+        let mut calls: Vec<_> = mem::take(&mut self.calls).into_iter().collect();
+        calls.sort_unstable_by_key(|(ticket, _)| *ticket);
+        calls.into_iter().map(|(_, answered)| answered).collect()
+    }
+}
+
+pub(super) fn unreachable() -> Error {
+    Error::unavailable("the recipient's node cannot be reached")
+}
+
+pub(super) fn in_doubt() -> Error {
+    Code::DeliveryUnknown.because("contact with the recipient's node was lost before it confirmed")
+}

@@ -1,0 +1,92 @@
+//! What the stream between two nodes carries: calls and their answers.
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+
+const HEAD_BYTES: usize = 13;
+
+/// What a record is about. The numbers are part of the bus format, so none is ever reused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Topic {
+    Answer = 0,
+    Refusal = 1,
+    Goodbye = 2,
+    /// Live frames for a socket.
+    Deliver = 3,
+    /// The same, when the sender waits to hear that they were written.
+    DeliverAndTell = 4,
+    Directory = 5,
+    Mail = 6,
+    Task = 7,
+    Desk = 8,
+    Advice = 9,
+    Journal = 10,
+    Owed = 11,
+}
+
+pub const TOPICS: usize = 12;
+
+#[derive(Debug, PartialEq)]
+pub struct Record {
+    /// A [`Topic`], or a number from a later version.
+    pub topic: u8,
+    /// Pairs an answer with its call. 0 asks for none.
+    pub ticket: u64,
+    pub body: Bytes,
+}
+
+pub fn head(topic: Topic, ticket: u64, body_length: usize) -> [u8; HEAD_BYTES] {
+    let mut head = [0; HEAD_BYTES];
+    let mut out = &mut head[..];
+    out.put_u32(body_length as u32);
+    out.put_u8(topic as u8);
+    out.put_u64(ticket);
+    head
+}
+
+/// Cuts the stream into records. Only one that spans batches is copied.
+#[derive(Default)]
+pub struct Reader {
+    partial: BytesMut,
+}
+
+impl Reader {
+    pub fn next(&mut self, input: &mut Bytes) -> Option<Record> {
+        let length = |bytes: &[u8]| bytes.first_chunk().map(|size| HEAD_BYTES + u32::from_be_bytes(*size) as usize);
+        let mut whole = match length(input) {
+            Some(length) if self.partial.is_empty() && length <= input.len() => input.split_to(length),
+            _ => loop {
+                let missing = length(&self.partial).unwrap_or(HEAD_BYTES) - self.partial.len();
+                if missing == 0 {
+                    break std::mem::take(&mut self.partial).freeze();
+                }
+                if input.is_empty() {
+                    return None;
+                }
+                self.partial.reserve(missing);
+                self.partial.put(input.take(missing));
+            },
+        };
+        whole.advance(4);
+        Some(Record { topic: whole.get_u8(), ticket: whole.get_u64(), body: whole })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_are_whole_wherever_batches_end() {
+        let bodies: [&[u8]; 3] = [b"", b"a", &[7; 40]];
+        let stream: Vec<u8> =
+            bodies.iter().flat_map(|body| [&head(Topic::Mail, 5, body.len())[..], body].concat()).collect();
+        for size in 1..=stream.len() {
+            let (mut reader, mut read) = (Reader::default(), Vec::new());
+            for mut batch in stream.chunks(size).map(Bytes::copy_from_slice) {
+                read.extend(std::iter::from_fn(|| reader.next(&mut batch)));
+            }
+            assert_eq!(read, bodies.map(|body| Record { topic: Topic::Mail as u8, ticket: 5, body: body.into() }));
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The one error type. Each edge maps it to its own form in one place.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    InvalidJson,
+    InvalidCommand,
+    UnknownCommand,
+    Unauthorized,
+    Forbidden,
+    UnknownAgent,
+    AgentOffline,
+    UnknownAddress,
+    RecipientBusy,
+    DeliveryUnknown,
+    UnknownMessage,
+    UnknownTask,
+    AmbiguousTask,
+    StaleAttempt,
+    TaskEnded,
+    TooLarge,
+    QuotaExceeded,
+    Blocked,
+    #[serde(other)]
+    Unavailable,
+}
+
+impl Code {
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into() }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+}
+
+impl Error {
+    /// A field of a command is missing or wrong.
+    pub fn field(name: impl Display, fault: impl Display) -> Self {
+        Code::InvalidCommand.because(format!("`{name}`: {fault}"))
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Code::Unavailable.because(message)
+    }
+
+    pub fn unknown_agent(id: impl Display) -> Self {
+        Code::UnknownAgent.because(format!("no agent `{id}` is registered"))
+    }
+
+    pub fn agent_offline(id: impl Display) -> Self {
+        Code::AgentOffline.because(format!("agent `{id}` is down"))
+    }
+
+    pub fn unknown_task(id: impl Display) -> Self {
+        Code::UnknownTask.because(format!("there is no task `{id}`"))
+    }
+}

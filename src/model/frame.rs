@@ -1,0 +1,157 @@
+//! The frames that the router sends, but for `state`.
+
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+use super::{
+    Address, AgentId, Code, ContextId, TaskId, UserId,
+    a2a::{Artifact, Message, TaskState},
+    advice::Candidate,
+    command::Direct,
+    json::{self, Json},
+    letter::LetterId,
+};
+
+#[skip_serializing_none]
+#[derive(Debug, Serialize)]
+#[serde(tag = "type", rename_all_fields = "camelCase")]
+pub enum Frame<'a> {
+    #[serde(rename = "error")]
+    Error {
+        id: Option<&'a Json>,
+        command: Option<&'a str>,
+        code: Code,
+        message: &'a str,
+        #[serde(flatten)]
+        undelivered: Option<Undelivered<'a>>,
+    },
+    #[serde(rename = "agent.replaced")]
+    Replaced { target: &'a AgentId },
+    #[serde(rename = "agent.stopped")]
+    Stopped { target: &'a AgentId },
+    #[serde(rename = "node.draining")]
+    Draining,
+    #[serde(rename = "a2a.resource.deliver")]
+    Resource {
+        target: &'a AgentId,
+        from: Option<&'a AgentId>,
+        from_address: Option<Address>,
+        resource: &'a Json,
+        traceparent: Option<&'a str>,
+    },
+    #[serde(rename = "a2a.processing.start")]
+    TaskStart {
+        target: &'a AgentId,
+        task: String,
+        task_id: &'a TaskId,
+        context_id: &'a ContextId,
+        attempt: u32,
+        message: &'a Message,
+        caller: Caller<'a>,
+        suggestions: Option<&'a [Candidate]>,
+        traceparent: Option<&'a str>,
+    },
+    #[serde(rename = "a2a.task.cancel")]
+    TaskCancel { target: &'a AgentId, task_id: &'a TaskId },
+    #[serde(rename = "a2a.task.update")]
+    TaskUpdate {
+        #[serde(flatten)]
+        about: About<'a>,
+        event: u64,
+        attempt: u32,
+        state: Option<TaskState>,
+        text: Option<String>,
+        message: Option<&'a Message>,
+        artifact: Option<&'a Artifact>,
+        append: Option<bool>,
+        last_chunk: Option<bool>,
+        discarded_artifacts: Option<&'a [String]>,
+    },
+    #[serde(rename = "a2a.processing.finish")]
+    TaskFinish {
+        #[serde(flatten)]
+        about: About<'a>,
+        state: TaskState,
+        result: Option<Json>,
+        error: Option<String>,
+        artifacts: Option<&'a [Artifact]>,
+    },
+}
+
+/// The answer to a command that worked. `fields` is what the command adds.
+#[derive(Debug, Serialize)]
+#[serde(tag = "type", rename = "ack")]
+pub struct Ack<'a, T> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<&'a Json>,
+    pub command: &'a str,
+    #[serde(flatten)]
+    pub fields: T,
+}
+
+/// Which live messages failed, when they had no `id`.
+#[skip_serializing_none]
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Undelivered<'a> {
+    pub from: &'a str,
+    pub to_address: Option<&'a str>,
+    pub to: Option<&'a str>,
+    pub count: u32,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Caller<'a> {
+    pub user_id: &'a UserId,
+    pub agent_id: Option<&'a AgentId>,
+}
+
+/// Which task a frame to its requester or watcher is about.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct About<'a> {
+    pub target: &'a AgentId,
+    /// The requester, when the frame is for it.
+    pub to: Option<&'a AgentId>,
+    pub task_id: &'a TaskId,
+    pub context_id: &'a ContextId,
+}
+
+/// A direct message as its recipient gets it. It is joined from pieces that are JSON already, since serialising
+/// would be most of the router's work on it.
+pub struct DirectFrame<'a> {
+    /// From [`DirectFrame::sender`].
+    pub sender: &'a str,
+    /// The recipient's id, as a JSON string.
+    pub to: &'a str,
+    pub text: &'a str,
+    pub data: Option<&'a str>,
+    pub traceparent: Option<&'a str>,
+}
+
+impl<'a> DirectFrame<'a> {
+    /// The opening of every direct message from one registration.
+    pub fn sender(id: &str, address: &str) -> String {
+        format!(r#"{{"type":"a2a.message.direct","from":{},"fromAddress":"{address}","to":"#, json::encode(&id))
+    }
+
+    pub fn of(direct: &'a Direct<'a>, sender: &'a str, to: &'a str) -> Self {
+        let data = direct.data.map(|data| data.get());
+        Self { sender, to, text: direct.text.get(), data, traceparent: super::command::traceparent(direct.traceparent) }
+    }
+
+    pub fn pieces(&self) -> [&'a str; 10] {
+        let [data_key, data] = self.data.map_or([""; 2], |data| [r#","data":"#, data]);
+        let [trace_key, trace, quote] = self.traceparent.map_or([""; 3], |id| [r#","traceparent":""#, id, "\""]);
+        [self.sender, self.to, r#","text":"#, self.text, data_key, data, trace_key, trace, quote, "}"]
+    }
+}
+
+/// Adds the `messageId` that makes a frame a durable delivery.
+pub fn numbered(mut frame: String, id: LetterId) -> String {
+    frame.pop();
+    frame + &format!(r#","messageId":"{}"}}"#, id.0)
+}

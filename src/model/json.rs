@@ -1,0 +1,155 @@
+//! JSON that passes through the router unchanged, and parsing that names the faulty field.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::value::RawValue;
+
+use super::{Code, Error, Result, excerpt, limits};
+
+/// Any JSON value, kept as it was written, so that large integers and key order survive.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Json(Box<RawValue>);
+
+impl Json {
+    pub fn of(value: &impl Serialize) -> Self {
+        Self(serde_json::value::to_raw_value(value).expect("our types serialise"))
+    }
+
+    pub fn get(&self) -> &str {
+        self.0.get()
+    }
+
+    /// The text, if this is a JSON string.
+    pub fn as_text(&self) -> Option<String> {
+        serde_json::from_str(self.get()).ok()
+    }
+}
+
+impl From<&RawValue> for Json {
+    fn from(raw: &RawValue) -> Self {
+        Self(raw.to_owned())
+    }
+}
+
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.get() == other.get()
+    }
+}
+
+impl JsonSchema for Json {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Json".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({})
+    }
+}
+
+/// A JSON string that is checked but never unescaped.
+#[derive(Debug, Clone, Copy)]
+pub struct RawText<'a>(&'a RawValue);
+
+impl RawText<'_> {
+    /// The string as it was written, with its quotes.
+    pub fn get(&self) -> &str {
+        self.0.get()
+    }
+
+    /// At least the first `chars` characters, at a cost that does not depend on the whole length.
+    pub fn start(&self, chars: usize) -> String {
+        const LONGEST_ESCAPE: usize = r"\ud83d\ude00".len();
+        let open = &self.get()[..self.get().len() - 1];
+        let end = open.len().min((chars + 2) * LONGEST_ESCAPE);
+        let cut_at = |end| serde_json::from_str(&format!("{}\"", open.get(..end)?)).ok();
+        (0..=end).rev().take(LONGEST_ESCAPE).find_map(cut_at).unwrap_or_default()
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for RawText<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = <&RawValue>::deserialize(deserializer)?;
+        if raw.get().starts_with('"') { Ok(Self(raw)) } else { Err(de::Error::custom("expected a string")) }
+    }
+}
+
+/// Reads a field for which `null` is a value rather than an absence.
+pub fn nullable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D::Error> {
+    Json::deserialize(deserializer).map(Some)
+}
+
+pub fn encode<T: Serialize>(value: &T) -> String {
+    serde_json::to_string(value).expect("our types serialise")
+}
+
+/// Parses what a user sent. `within` is the path to `text`, if it is a part of a frame.
+pub fn parse<'a, T: Deserialize<'a>>(text: &'a str, within: &str) -> Result<T> {
+    // Tracking the path costs time, so only a faulty text pays for it.
+    serde_json::from_str(text).map_err(|error| {
+        if let Err(error) = serde_json::from_str::<de::IgnoredAny>(text) {
+            return Code::InvalidJson.because(format!("not JSON: {error}"));
+        }
+        let traced = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
+        let path = traced.err().map(|error| error.path().to_string()).unwrap_or_default();
+        let fault = error.to_string();
+        let fault = excerpt(fault.rsplit_once(" at line ").map_or(&*fault, |(fault, _)| fault), 300);
+        match format!("{within}.{path}").trim_matches('.') {
+            "" => Code::InvalidCommand.because(fault),
+            path => Error::field(excerpt(path, 200), fault),
+        }
+    })
+}
+
+/// Refuses JSON that is nested too deeply for its recipient's parser.
+pub fn check_depth(text: &str) -> Result<()> {
+    let opens = |byte: u8| byte == b'{' || byte == b'[';
+    if text.bytes().filter(|byte| opens(*byte)).count() <= limits::JSON_DEPTH {
+        return Ok(());
+    }
+    let (mut depth, mut quoted, mut bytes) = (0_usize, false, text.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => quoted = !quoted,
+            b'\\' if quoted => _ = bytes.next(),
+            b'}' | b']' if !quoted => depth = depth.saturating_sub(1),
+            _ if !quoted && opens(byte) => depth += 1,
+            _ => {}
+        }
+        if depth > limits::JSON_DEPTH {
+            return Err(Code::TooLarge.because(format!("JSON is nested deeper than {} levels", limits::JSON_DEPTH)));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn brackets_in_strings_are_not_depth() {
+        assert!(check_depth(&format!(r#"{{"a":"\"{}"}}"#, "[".repeat(500))).is_ok());
+        assert!(check_depth(&format!("[{}[]]", "[],".repeat(500))).is_ok());
+        assert_eq!(check_depth(&"[".repeat(101)).unwrap_err().code, Code::TooLarge);
+    }
+
+    #[test]
+    fn the_start_of_a_text_never_splits_a_character() {
+        for (written, read) in [(r"\ud83d\ude00", "😀"), ("ñ", "ñ"), (r"\\", "\\")] {
+            for padding in 0..12 {
+                let json = format!("\"{}{}\"", "a".repeat(padding), written.repeat(200));
+                let start = serde_json::from_str::<RawText>(&json).unwrap().start(20);
+                assert!(start.chars().count() > 20);
+                assert!(("a".repeat(padding) + &read.repeat(200)).starts_with(&start));
+            }
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The fixed limits that the manifest and the docs state.
+
+use std::time::Duration;
+
+const MIB: usize = 1 << 20;
+
+pub const FRAME_BYTES: usize = 8 * MIB;
+/// A socket with no token has nothing to send but `auth`.
+pub const TOKENLESS_FRAME_BYTES: usize = 64 << 10;
+pub const JSON_DEPTH: usize = 100;
+pub const COMMAND_ID_BYTES: usize = 256;
+pub const PROFILE_BYTES: usize = 256 << 10;
+pub const NAME_CHARS: usize = 256;
+pub const PROJECT_BYTES: usize = 64 << 10;
+pub const STATE_ITEMS: usize = 200;
+/// How much of a description or a text `state` shows.
+pub const STATE_TEXT_CHARS: usize = 500;
+pub const DIRECTORY_PAGE: usize = 1000;
+/// What may wait for one reader before those who write to it are refused.
+pub const UNREAD_BYTES: usize = 16 * MIB;
+pub const MAILBOX_BYTES: u64 = 256 * MIB as u64;
+pub const TASK_BYTES: usize = 256 * MIB;
+pub const TASK_ARTIFACTS: usize = 1000;
+pub const TASK_ATTEMPTS: u32 = 5;
+pub const TASK_TIMEOUT: Duration = Duration::from_hours(1);
+/// The default time-out of a task that is paused, or waits for an offline agent.
+pub const TASK_WAIT: Duration = Duration::from_hours(7 * 24);
+pub const RETRY_KEY_LIFE: Duration = Duration::from_hours(24);
+pub const HANDSHAKE: Duration = Duration::from_secs(10);

@@ -1,0 +1,29 @@
+//! Data and pure rules, with no I/O: ids, commands, frames, profiles, tasks and errors.
+
+pub mod a2a;
+pub mod advice;
+pub mod agent;
+pub mod command;
+mod error;
+pub mod frame;
+mod ids;
+pub mod json;
+pub mod letter;
+pub mod limits;
+pub mod task;
+mod time;
+pub mod user;
+
+pub use error::{Code, Error, Result};
+pub use ids::{Address, AgentId, AgentKey, ContextId, NodeId, RetryKey, TaskId, UserId};
+pub use time::Timestamp;
+
+/// The reserved id of the Decision Agent.
+pub const DECISION_AGENT: &str = "decision-agent";
+/// Its fixed address.
+pub const DECISION_ADDRESS: &str = "server://decision-agent";
+
+/// The first `chars` characters of `text`.
+pub fn excerpt(text: &str, chars: usize) -> &str {
+    text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
+}

@@ -1,0 +1,169 @@
+//! A task as it is stored: a small record that changes by compare-and-set, and its numbered events.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{
+    Address, AgentKey, ContextId, NodeId, TaskId, Timestamp, UserId,
+    a2a::{Artifact, Message, TaskState, TaskStatus},
+    advice::Candidate,
+};
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskRecord {
+    pub id: TaskId,
+    /// Counts the writes, from 1.
+    pub version: u64,
+    pub context_id: ContextId,
+    pub agent: AgentKey,
+    /// The agent's owner.
+    pub owner: UserId,
+    pub caller: UserId,
+    /// The agent that sent it, if one did.
+    pub requester: Option<Requester>,
+    /// The scoped idempotency key.
+    pub key: Option<String>,
+    /// Whether it waits for an agent that is offline.
+    pub durable: bool,
+    pub timeout_ms: Option<u64>,
+    pub traceparent: Option<String>,
+    pub suggestions: Option<Vec<Candidate>>,
+    pub created_at: Timestamp,
+
+    pub state: TaskState,
+    pub status_at: Timestamp,
+    /// When it times out if it is open, and when it is deleted if it has ended.
+    pub due: Timestamp,
+    /// The numbers of the events that carry the caller's messages which the agent has yet to answer.
+    pub asks: Vec<u64>,
+    /// How many of `asks` the current attempt has been given.
+    pub handed: usize,
+    pub last_ask: u64,
+    pub attempt: u32,
+    pub holder: Option<Holder>,
+    /// Where the earlier attempts went.
+    pub former: Vec<Address>,
+    /// Whether the agent has reported anything in this attempt.
+    pub reported: bool,
+    /// The highest `sequence` among those reports.
+    pub sequence: Option<u64>,
+    /// Whether the agent has given its last word, even if the task had ended before that.
+    pub answered: bool,
+    /// The ids of the artifacts. Those from `kept` on are of the turn in progress.
+    pub artifacts: Vec<String>,
+    pub kept: usize,
+    /// The nodes to tell of each change.
+    pub watchers: Vec<NodeId>,
+
+    /// The number of the latest event.
+    pub events: u64,
+    /// Their size, in all.
+    pub bytes: usize,
+    /// The latest events. They are written with the record, which makes a change atomic, and later move out of it.
+    pub tail: Vec<Event>,
+}
+
+impl TaskRecord {
+    /// The number of the latest event that has left the tail.
+    pub fn archived(&self) -> u64 {
+        self.events - self.tail.len() as u64
+    }
+
+    /// Whether there is something to hand to the agent.
+    pub fn is_waiting(&self) -> bool {
+        self.state == TaskState::Submitted || self.handed < self.asks.len()
+    }
+
+    pub fn is_held_at(&self, address: Address) -> bool {
+        self.holder.is_some_and(|holder| holder.address == address)
+    }
+
+    /// The agent that has yet to read the result.
+    pub fn owed_to(&self) -> Option<&AgentKey> {
+        self.requester.as_ref().filter(|requester| !requester.informed).map(|requester| &requester.agent)
+    }
+
+    pub fn brief(&self) -> TaskBrief {
+        TaskBrief {
+            id: self.id.clone(),
+            agent: self.agent.clone(),
+            state: self.state,
+            waiting: self.is_waiting(),
+            holder: self.holder,
+            durable: self.durable,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Requester {
+    pub agent: AgentKey,
+    /// Where its updates go.
+    pub address: Address,
+    /// Whether it has read the result.
+    pub informed: bool,
+}
+
+/// The registration that has the task.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    pub address: Address,
+    pub generation: u64,
+}
+
+/// As much of an open task as a sweep needs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TaskBrief {
+    pub id: TaskId,
+    pub agent: AgentKey,
+    pub state: TaskState,
+    pub waiting: bool,
+    pub holder: Option<Holder>,
+    pub durable: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Event {
+    pub number: u64,
+    pub attempt: u32,
+    pub size: usize,
+    pub kind: EventKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum EventKind {
+    /// The caller sent a message: the first, or a follow-up.
+    Asked {
+        status: TaskStatus,
+        message: Message,
+    },
+    Status(TaskStatus),
+    /// A new attempt began, which voids the artifacts that the one before left unfinished.
+    Restarted {
+        status: TaskStatus,
+        discarded: Vec<String>,
+    },
+    Artifact {
+        artifact: Artifact,
+        append: bool,
+        last_chunk: bool,
+    },
+    /// The agent answered with a bare message, which completes the task.
+    Replied(TaskStatus),
+}
+
+impl Event {
+    pub fn status(&self) -> Option<&TaskStatus> {
+        match &self.kind {
+            EventKind::Asked { status, .. }
+            | EventKind::Status(status)
+            | EventKind::Restarted { status, .. }
+            | EventKind::Replied(status) => Some(status),
+            EventKind::Artifact { .. } => None,
+        }
+    }
+}

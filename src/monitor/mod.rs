@@ -1,0 +1,202 @@
+//! What screens see: `state`, with its chat and logs. Watching never slows routing.
+
+mod journal;
+mod screens;
+mod state;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use journal::{Allowance, Batch, Entry, Line, Window};
+pub use journal::{ChatKind, Content, Parties};
+use parking_lot::Mutex;
+use screens::Screens;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    access::Access,
+    decision::Election,
+    directory::{self, Directory},
+    mesh::{Mesh, PeerEvent, Topic},
+    model::{
+        AgentId, Code, NodeId, Timestamp,
+        a2a::{Part, text_of},
+        agent::Profile,
+        command::DIRECT,
+        task::EventKind,
+    },
+    queue::every,
+    tasks::{Commit, Tasks},
+};
+
+const SHARING: Duration = Duration::from_millis(100);
+
+#[derive(Serialize, Deserialize)]
+struct Shared {
+    name: String,
+    chat: Batch,
+    logs: Batch,
+}
+
+pub struct Monitor {
+    mesh: Arc<Mesh>,
+    directory: Arc<Directory>,
+    access: Arc<Access>,
+    election: Arc<Election>,
+    names: Mutex<HashMap<NodeId, String>>,
+    chat: Window,
+    logs: Window,
+    /// Live messages have an allowance of their own, so that they cannot use up that of everything else.
+    traffic: Allowance,
+    entries: AtomicU64,
+    screens: Screens,
+}
+
+impl Monitor {
+    pub fn new(
+        mesh: Arc<Mesh>,
+        directory: Arc<Directory>,
+        access: Arc<Access>,
+        election: Arc<Election>,
+        tasks: &Tasks,
+    ) -> Arc<Self> {
+        let names = Mutex::new([(mesh.me(), directory.node_name().to_owned())].into_iter().collect());
+        let (chat, logs, traffic, entries, screens) = Default::default();
+        let monitor =
+            Arc::new(Self { mesh, directory, access, election, names, chat, logs, traffic, entries, screens });
+        let this = monitor.clone();
+        monitor.mesh.serve(Topic::Journal, move |from, shared: Shared, _| {
+            this.names.lock().insert(from, shared.name);
+            this.chat.merge(shared.chat);
+            this.logs.merge(shared.logs);
+            this.screens.changed();
+        });
+        let this = monitor.clone();
+        monitor.mesh.events.add(move |event| match *event {
+            PeerEvent::Up(peer) => this.share([peer], this.chat.history(), this.logs.history()),
+            PeerEvent::Down(peer) => _ = this.names.lock().remove(&peer),
+        });
+        let this = monitor.clone();
+        monitor.directory.events.add(move |event| {
+            if let directory::Event::Down(gone) = event
+                && gone.seat.is_some()
+            {
+                this.log("agent.down", Some(&gone.profile), None);
+            }
+            this.screens.changed();
+        });
+        let this = monitor.clone();
+        monitor.election.changes.add(move |_| this.screens.changed());
+        let this = monitor.clone();
+        tasks.on_commit(move |commit| this.note_commit(commit));
+        tokio::spawn(monitor.clone().keep_sharing());
+        tokio::spawn(monitor.clone().keep_showing());
+        monitor
+    }
+
+    /// Logs a command, with the agent that it concerns and the code with which it failed.
+    pub fn log(&self, command: &'static str, agent: Option<&Profile>, code: Option<Code>) {
+        if self.logs.allowance.take() { self.add_log(command, agent, code) } else { self.logs.skip(1) }
+    }
+
+    /// Adds a line to the chat. `content` is made only if there is room for it.
+    pub fn chat(
+        &self,
+        kind: ChatKind,
+        [from, to]: [Option<&AgentId>; 2],
+        parties: Parties,
+        content: impl FnOnce() -> Content,
+    ) {
+        if self.chat.allowance.take() {
+            self.add(&self.chat, Line::Chat { kind, from: from.cloned(), to: to.cloned() }, content(), parties);
+        } else {
+            self.chat.skip(1);
+        }
+    }
+
+    /// Whether there is room to show one more live message.
+    pub fn samples_traffic(&self) -> bool {
+        self.traffic.take()
+    }
+
+    /// Notes `count` live messages that were delivered, of which those in `samples` show.
+    pub fn traffic(&self, from: &Profile, to: &Profile, count: u64, samples: Vec<Content>) {
+        self.chat.skip(count - samples.len() as u64);
+        if !samples.is_empty() {
+            self.add_log(DIRECT, Some(from), None);
+        }
+        for content in samples {
+            let line = Line::Chat { kind: ChatKind::Message, from: Some(from.id().clone()), to: Some(to.id().clone()) };
+            self.add(&self.chat, line, content, Parties::of(None, [from, to]));
+        }
+    }
+
+    fn add_log(&self, command: &str, agent: Option<&Profile>, code: Option<Code>) {
+        let line = Line::Log { command: command.to_owned(), agent_id: agent.map(|agent| agent.id().clone()), code };
+        self.add(&self.logs, line, Content::default(), Parties::of(None, agent));
+    }
+
+    fn add(&self, window: &Window, line: Line, content: Content, parties: Parties) {
+        let id = format!("{}-{}", self.mesh.me(), self.entries.fetch_add(1, Relaxed));
+        window.add(Entry { id, at: Timestamp::now(), node: self.directory.node_name().into(), line, content, parties });
+        self.screens.changed();
+    }
+
+    /// Shows each message to a task, and each end of one, whichever edge or chore it came from.
+    fn note_commit(&self, Commit { task, after }: &Commit) {
+        let (agent, requester) = (Some(&task.agent.id), task.requester.as_ref().map(|requester| &requester.agent));
+        let new = || task.tail.iter().filter(|event| event.number > *after);
+        for event in new() {
+            let (kind, ends, parts): (_, _, &[Part]) = match (&event.kind, event.status()) {
+                (EventKind::Asked { message, .. }, _) => {
+                    (ChatKind::Task, [requester.map(|key| &key.id), agent], &message.parts)
+                }
+                (_, Some(status)) if status.state.is_terminal() || status.state.is_paused() => {
+                    let made = new().rev().find_map(|event| match &event.kind {
+                        EventKind::Artifact { artifact, .. } => Some(&artifact.parts[..]),
+                        _ => None,
+                    });
+                    let said = status.message.as_ref().map(|message| &message.parts[..]);
+                    (ChatKind::Result, [agent, requester.map(|key| &key.id)], said.or(made).unwrap_or_default())
+                }
+                _ => continue,
+            };
+            // An agent that has been removed may have been private.
+            let is_private = |key| self.directory.entry_of(key).is_none_or(|entry| entry.profile.agent.is_private());
+            let private = requester.into_iter().chain([&task.agent]).any(is_private);
+            self.chat(kind, ends, Parties { users: vec![task.caller.clone(), task.owner.clone()], private }, || {
+                let data = parts
+                    .iter()
+                    .find_map(|part| part.data.as_ref())
+                    .filter(|_| parts.iter().all(|part| part.text.is_none()));
+                let content = data.map_or_else(|| Content::text(&text_of(parts)), |data| Content::text(data.get()));
+                Content { task_id: Some(task.id.clone()), state: event.status().map(|status| status.state), ..content }
+            });
+        }
+    }
+
+    fn share(&self, to: impl IntoIterator<Item = NodeId>, chat: Batch, logs: Batch) {
+        self.mesh.tell(to, Topic::Journal, &Shared { name: self.directory.node_name().to_owned(), chat, logs });
+    }
+
+    async fn keep_sharing(self: Arc<Self>) {
+        let (mut ticker, mut connected) = (every(SHARING), false);
+        loop {
+            ticker.tick().await;
+            [&self.chat.allowance, &self.logs.allowance, &self.traffic].into_iter().for_each(Allowance::renew);
+            let (chat, logs) = (self.chat.take_unshared(), self.logs.take_unshared());
+            if chat.skips() || logs.skips() || std::mem::replace(&mut connected, self.mesh.bus_works()) != connected {
+                self.screens.changed();
+            }
+            if !chat.is_empty() || !logs.is_empty() {
+                self.share(self.mesh.peers(), chat, logs);
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! One node: wiring, start-up and drain.
+
+mod chores;
+mod membership;
+mod settings;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, bail};
+use membership::Membership;
+pub use settings::{Settings, StoreSettings};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    access::Access,
+    api::{self, Api, ApiSettings, Readiness},
+    bridge::{Live, MailSettings, Mailboxes},
+    cluster::{Cluster, MemoryCluster, RedisCluster},
+    decision::{Decision, Election},
+    directory::Directory,
+    mesh::Mesh,
+    model::NodeId,
+    monitor::Monitor,
+    services::Services,
+    store::Store,
+    tasks::{TaskSettings, Tasks},
+};
+
+/// Files for Redis, the store and plain HTTP requests, which sockets must not use up.
+const SPARE_FILES: u64 = 200;
+const FAREWELL: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Embedded, on loopback, with the built-in admin.
+    Dev,
+    Serve,
+}
+
+pub struct Node {
+    pub api: Arc<Api>,
+    pub address: SocketAddr,
+    settings: Settings,
+    cluster: Arc<dyn Cluster>,
+    membership: Membership,
+}
+
+impl Node {
+    /// Checks the settings, reaches the services and listens. The node refuses clients until it is [`Self::run`].
+    pub async fn open(mut settings: Settings, mode: Mode) -> anyhow::Result<Self> {
+        if mode == Mode::Dev {
+            (settings.redis_url, settings.store.mongodb_uri) = (None, None);
+            if !settings.listen.ip().is_loopback() {
+                bail!("`dev` has a well-known admin token, so A2A_LISTEN must be a loopback address; use `serve`");
+            }
+        }
+        let me = NodeId::generate();
+        let cluster: Arc<dyn Cluster> = match settings.redis_url() {
+            Some(_) if settings.store.mongodb_uri().is_none() => {
+                bail!("REDIS_URL needs MONGODB_URI, since nodes must share a store")
+            }
+            Some(url) => Arc::new(RedisCluster::new(url, &settings.redis_prefix, me).context("REDIS_URL is wrong")?),
+            None => Arc::new(MemoryCluster::new(me)),
+        };
+        let listener = api::bind(settings.listen).with_context(|| format!("cannot listen on {}", settings.listen))?;
+        let (address, store) = (listener.local_addr()?, settings.store.open().await?);
+        let name = settings
+            .node_name
+            .clone()
+            .unwrap_or_else(|| format!("{}:{}", gethostname::gethostname().display(), address.port()));
+        let services = wire(&settings, mode, me, &name, &cluster, &store);
+        services.directory.open().await?;
+        services.mesh.start().await?;
+        let api = Api::new(api_settings(&settings, mode, address)?, services);
+        tokio::spawn(api::serve(api.clone(), listener));
+        Ok(Self { api: api.clone(), address, settings, cluster, membership: Membership { api, store } })
+    }
+
+    /// Joins the cluster, calls `ready`, serves until `stop`, and drains.
+    pub async fn run(&self, stop: &CancellationToken, ready: impl FnOnce()) {
+        let (services, settings) = (&self.api.services, &self.settings);
+        if stop.run_until_cancelled(self.membership.join()).await.is_some() {
+            let election = &services.decision.election;
+            election.claim().await;
+            let standing = tokio::spawn(election.clone().run(stop.clone()));
+            tokio::spawn(chores::run(
+                self.api.clone(),
+                self.membership.store.clone(),
+                settings.ephemeral_life,
+                settings.retention,
+            ));
+            *self.api.readiness.lock() = Readiness::Ready;
+            ready();
+            let serve = async {
+                stop.cancelled().await;
+                tracing::info!("draining");
+                *self.api.readiness.lock() = Readiness::Refusing("the node is shutting down".to_owned());
+                _ = tokio::join!(standing, self.api.sockets.drain(settings.drain_period));
+            };
+            tokio::select! {
+                () = self.membership.keep() => {}
+                () = serve => {}
+            }
+        }
+        let farewell =
+            async { tokio::join!(services.mesh.leave(), self.membership.beat(false), self.cluster.clear_presence()) };
+        _ = timeout(FAREWELL, farewell).await;
+    }
+}
+
+fn wire(
+    settings: &Settings,
+    mode: Mode,
+    me: NodeId,
+    name: &str,
+    cluster: &Arc<dyn Cluster>,
+    store: &Arc<dyn Store>,
+) -> Services {
+    let access = Access::new(store.clone(), mode == Mode::Dev, settings.public_directory);
+    let mesh = Mesh::new(me, cluster.clone(), settings.bus_timeout);
+    let directory = Directory::new(name, mesh.clone(), cluster.clone(), store.clone(), access.clone());
+    let live = Live::new(mesh.clone(), directory.clone(), access.clone());
+    let mail = MailSettings {
+        limit: settings.mailbox_limit,
+        retention: settings.retention,
+        redeliver_after: settings.redeliver_after,
+    };
+    let mailboxes = Mailboxes::new(mail, mesh.clone(), store.clone(), directory.clone(), access.clone());
+    let task_settings = TaskSettings { grace: settings.task_grace, retention: settings.retention };
+    let tasks = Tasks::new(task_settings, mesh.clone(), store.clone(), directory.clone(), access.clone());
+    let election = Election::new(me, cluster.clone());
+    let decision = Decision::new(election.clone(), mesh.clone(), directory.clone(), access.clone());
+    let monitor = Monitor::new(mesh.clone(), directory.clone(), access.clone(), election, &tasks);
+    Services { access, mesh, directory, live, mailboxes, tasks, decision, monitor }
+}
+
+fn api_settings(settings: &Settings, mode: Mode, address: SocketAddr) -> anyhow::Result<ApiSettings> {
+    let host =
+        if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
+    let files = rlimit::increase_nofile_limit(u64::MAX).context("cannot read the limit on open files")?;
+    Ok(ApiSettings {
+        public_url: settings.public_url.clone().map_or_else(|| format!("http://{host}").parse(), Ok)?,
+        origins: settings.allowed_origins.clone().unwrap_or_default(),
+        loopback_only: mode == Mode::Dev,
+        token_header: settings.auth_token_header.clone(),
+        max_sockets: settings.max_sockets.min(files.saturating_sub(SPARE_FILES).max(files / 2) as usize),
+        max_screens: settings.max_screens,
+        mailbox_limit: settings.mailbox_limit,
+        ping_interval: settings.ping_interval,
+    })
+}

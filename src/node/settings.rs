@@ -1,0 +1,155 @@
+//! Every setting, as a flag and an environment variable.
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use axum::http::HeaderName;
+use clap::{ArgAction, Args, builder::BoolishValueParser};
+use url::Url;
+
+use crate::{
+    api::Origins,
+    store::{MongoSettings, MongoStore, SqliteStore, Store},
+};
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Store")]
+pub struct StoreSettings {
+    /// Without it, data is kept in a SQLite file in the data folder
+    #[arg(long, env = "MONGODB_URI", hide_env_values = true)]
+    pub mongodb_uri: Option<String>,
+    /// The database
+    #[arg(long, env = "MONGODB_DB", default_value = "a2a")]
+    pub mongodb_db: String,
+    /// The collection of users and their tokens
+    #[arg(long, env = "MONGODB_USERS_COLLECTION", default_value = "usuarios")]
+    pub mongodb_users_collection: String,
+    /// The collection of agents' profiles
+    #[arg(long, env = "MONGODB_AGENTS_COLLECTION", default_value = "agentes")]
+    pub mongodb_agents_collection: String,
+    /// The folder of the SQLite file [default: a2a-router in the user's data folder]
+    #[arg(long, env = "A2A_DATA_DIR")]
+    pub data_dir: Option<PathBuf>,
+}
+
+impl StoreSettings {
+    pub fn mongodb_uri(&self) -> Option<&str> {
+        given(self.mongodb_uri.as_deref())
+    }
+
+    pub fn data_dir(&self) -> anyhow::Result<PathBuf> {
+        let usual = || dirs::data_dir().map(|data| data.join("a2a-router"));
+        self.data_dir.clone().or_else(usual).context("this user has no home folder; set A2A_DATA_DIR")
+    }
+
+    pub async fn open(&self) -> anyhow::Result<Arc<dyn Store>> {
+        let Some(uri) = self.mongodb_uri() else { return Ok(Arc::new(SqliteStore::open(&self.data_dir()?)?)) };
+        let settings = MongoSettings {
+            uri: uri.to_owned(),
+            database: self.mongodb_db.clone(),
+            users: self.mongodb_users_collection.clone(),
+            agents: self.mongodb_agents_collection.clone(),
+        };
+        Ok(Arc::new(MongoStore::open(&settings).await?))
+    }
+}
+
+#[derive(Debug, Clone, Args)]
+pub struct Settings {
+    /// The one port for WebSocket and HTTP
+    #[arg(long, env = "A2A_LISTEN", default_value = "127.0.0.1:3000", value_parser = address)]
+    pub listen: SocketAddr,
+    /// The base of every published URL [default: from the listening address]
+    #[arg(long, env = "A2A_PUBLIC_URL", value_parser = http_url)]
+    pub public_url: Option<Url>,
+    /// Shown as `node` [default: host and port]
+    #[arg(long, env = "A2A_NODE_NAME")]
+    pub node_name: Option<String>,
+
+    /// The header that carries a token, besides Authorization and x-api-key
+    #[arg(long, env = "AUTH_TOKEN_HEADER", default_value = "x-a2a-token", help_heading = "Access")]
+    pub auth_token_header: HeaderName,
+    /// With `false`, screens and directory reads need a token
+    #[arg(long, env = "A2A_PUBLIC_DIRECTORY", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), help_heading = "Access")]
+    pub public_directory: bool,
+    /// The pages, besides the router's own, that may open sockets or read the API: origins with commas between, or `*` [default: loopback]
+    #[arg(long, env = "A2A_ALLOWED_ORIGINS", help_heading = "Access")]
+    pub allowed_origins: Option<Origins>,
+
+    /// Joins a cluster; needs MongoDB. redis://, rediss://, and either with +sentinel or +cluster
+    #[arg(long, env = "REDIS_URL", hide_env_values = true, help_heading = "Cluster")]
+    pub redis_url: Option<String>,
+    /// Begins every Redis key and channel, so that clusters can share a Redis
+    #[arg(long, env = "A2A_REDIS_PREFIX", default_value = "a2a", help_heading = "Cluster")]
+    pub redis_prefix: String,
+    /// How long messages between nodes wait for Redis before they fail
+    #[arg(long, env = "A2A_BUS_TIMEOUT", default_value = "30s", value_parser = bus_timeout, help_heading = "Cluster")]
+    pub bus_timeout: Duration,
+    /// The longest time over which a node that is stopping spreads the closing of its sockets
+    #[arg(long, env = "A2A_DRAIN_PERIOD", default_value = "10s", value_parser = span, help_heading = "Cluster")]
+    pub drain_period: Duration,
+
+    /// Sockets on this node
+    #[arg(long, env = "A2A_MAX_SOCKETS", default_value = "100000", help_heading = "Limits")]
+    pub max_sockets: usize,
+    /// Sockets without a token on this node
+    #[arg(long, env = "A2A_MAX_SCREENS", default_value = "1000", help_heading = "Limits")]
+    pub max_screens: usize,
+    /// Unconfirmed durable messages for one agent
+    #[arg(long, env = "A2A_MAILBOX_LIMIT", default_value = "100000", help_heading = "Limits")]
+    pub mailbox_limit: u64,
+    /// How often a silent socket is pinged. One that stays silent, or reads nothing, is closed after 3 to 4 intervals
+    #[arg(long, env = "A2A_PING_INTERVAL", default_value = "10s", value_parser = span, help_heading = "Limits")]
+    pub ping_interval: Duration,
+    /// How long a durable message may stay unconfirmed on an open socket before it is delivered again
+    #[arg(long, env = "A2A_REDELIVER_AFTER", default_value = "60s", value_parser = span, help_heading = "Limits")]
+    pub redeliver_after: Duration,
+    /// How long an agent may stay away before its tasks fail
+    #[arg(long, env = "A2A_TASK_GRACE", default_value = "60s", value_parser = span, help_heading = "Limits")]
+    pub task_grace: Duration,
+    /// How long an ephemeral agent is kept after it goes down
+    #[arg(long, env = "A2A_EPHEMERAL_LIFE", default_value = "60s", value_parser = span, help_heading = "Limits")]
+    pub ephemeral_life: Duration,
+    /// How long ended tasks and unconfirmed durable messages are kept
+    #[arg(long, env = "A2A_RETENTION", default_value = "7d", value_parser = span, help_heading = "Limits")]
+    pub retention: Duration,
+
+    #[command(flatten)]
+    pub store: StoreSettings,
+}
+
+impl Settings {
+    pub fn redis_url(&self) -> Option<&str> {
+        given(self.redis_url.as_deref())
+    }
+}
+
+/// A variable that is set to nothing counts as not set.
+fn given(value: Option<&str>) -> Option<&str> {
+    value.map(str::trim).filter(|value| !value.is_empty())
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let mut found =
+        std::net::ToSocketAddrs::to_socket_addrs(text).map_err(|_| "expected a host and port, like 127.0.0.1:3000")?;
+    found.clone().find(SocketAddr::is_ipv4).or_else(|| found.next()).ok_or("the host has no address")
+}
+
+fn http_url(text: &str) -> Result<Url, &'static str> {
+    let is_base =
+        |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().is_none() && url.username().is_empty();
+    Url::parse(text).ok().filter(is_base).ok_or("expected a URL like https://router.example.com")
+}
+
+fn span(text: &str) -> Result<Duration, &'static str> {
+    let sensible = Duration::from_millis(1)..=Duration::from_hours(100 * 365 * 24);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|span| sensible.contains(span))
+        .ok_or("expected a time like 500ms, 30s or 7d")
+}
+
+/// Longer than this, nodes would have forgotten what they need to tell a late message from a new one.
+fn bus_timeout(text: &str) -> Result<Duration, &'static str> {
+    Some(span(text)?).filter(|span| (1..=100).contains(&span.as_secs())).ok_or("expected a time from 1s to 100s")
+}

@@ -1,0 +1,187 @@
+//! The port to all that must last.
+//!
+//! A write that returns `Ok` is journaled, by a majority where there are replicas, and every later read sees it.
+//! One that fails may still have taken effect. Each record changes atomically, but a batch does not.
+
+mod mongo;
+mod sqlite;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+pub use self::{
+    mongo::{MongoSettings, MongoStore},
+    sqlite::SqliteStore,
+};
+use crate::model::{
+    Address, AgentId, AgentKey, ContextId, NodeId, Result, TaskId, Timestamp, UserId,
+    agent::Profile,
+    letter::{Fate, Letter, LetterId},
+    task::{Event, TaskBrief, TaskRecord},
+    user::User,
+};
+
+/// The format of what this build stores.
+pub const FORMAT: i64 = 1;
+
+fn check_format(found: i64) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        found <= FORMAT,
+        "its data is in format {found}, but this a2a-router reads up to {FORMAT}; upgrade it"
+    );
+    Ok(())
+}
+
+/// A node's sign of life.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Beat {
+    pub node: NodeId,
+    pub name: String,
+    /// Whether it has heard the other nodes, and serves.
+    pub joined: bool,
+    /// Whether its bus works.
+    pub hears: bool,
+}
+
+#[async_trait]
+pub trait Store: Users + Profiles + Mail + Tasks {
+    /// Whether the last call got an answer.
+    fn is_healthy(&self) -> bool;
+
+    /// Reserves `count` numbers and returns the first. They only ever rise.
+    async fn take_numbers(&self, count: u64) -> Result<u64>;
+
+    /// Records a beat, and lists those that were made `within` this long, by the store's clock.
+    async fn beat(&self, beat: Beat, within: Duration) -> Result<Vec<Beat>>;
+
+    /// Frees the idempotency keys, and deletes the settled letters, whose time has come.
+    async fn purge(&self, now: Timestamp) -> Result<()>;
+}
+
+#[async_trait]
+pub trait Users: Send + Sync {
+    /// Up to two users who have this token, in plain or as `hash`.
+    async fn users_with_token(&self, token: &str, hash: &str) -> Result<Vec<User>>;
+
+    /// Returns false, and changes nothing, if the id is taken.
+    async fn add_user(&self, user: &User, token_hash: &str) -> Result<bool>;
+}
+
+#[async_trait]
+pub trait Profiles: Send + Sync {
+    /// Writes each profile, unless the stored one has another owner or a higher generation. A stored incarnation
+    /// is kept. Returns what is then stored for those ids, in any order.
+    async fn claim_profiles(&self, profiles: &[Profile]) -> Result<Vec<Profile>>;
+
+    /// A page in the order of ids.
+    async fn profiles_after(&self, after: Option<&AgentId>, limit: usize) -> Result<Vec<Profile>>;
+
+    async fn profiles(&self, ids: &[AgentId]) -> Result<Vec<Profile>>;
+
+    /// Deletes each profile, unless it has since reached a higher generation.
+    async fn remove_profiles(&self, profiles: &[(AgentId, u64)]) -> Result<()>;
+}
+
+/// Which pending letters to drop.
+#[derive(Debug, Clone, Copy)]
+pub enum Dropping<'a> {
+    In(&'a [AgentKey]),
+    AcceptedBefore(Timestamp),
+}
+
+#[async_trait]
+pub trait Mail: Send + Sync {
+    /// Adds letters in order. For each, says whether it was added, which it is not if its key is taken.
+    async fn add_letters(&self, letters: &[Letter]) -> Result<Vec<bool>>;
+
+    async fn letter_with_key(&self, key: &str) -> Result<Option<LetterId>>;
+
+    /// The first pending letters but for those in `skip`, with their frames, until `count` or `bytes` is reached.
+    async fn letters(
+        &self,
+        mailbox: &AgentKey,
+        skip: &[LetterId],
+        count: usize,
+        bytes: usize,
+    ) -> Result<Vec<(LetterId, String)>>;
+
+    /// The number of pending letters, and their bytes.
+    async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<(u64, u64)>;
+
+    /// The mailboxes with pending letters: all, or those `among` these.
+    async fn mailboxes(&self, among: Option<&[AgentKey]>) -> Result<Vec<AgentKey>>;
+
+    /// Deletes pending letters, each only from the mailbox named. Their keys stay taken.
+    async fn confirm_letters(&self, letters: &[(AgentKey, LetterId)]) -> Result<()>;
+
+    /// Deletes pending letters, but remembers the reason `until` then.
+    async fn drop_letters(&self, which: Dropping<'_>, reason: &str, until: Timestamp) -> Result<()>;
+
+    /// A letter's sender and fate. A confirmed one may have left no trace.
+    async fn letter_fate(&self, id: LetterId) -> Result<Option<(UserId, Fate)>>;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum TaskQuery<'a> {
+    Ids(&'a [TaskId]),
+    Key(&'a str),
+    /// The oldest waiting tasks of an agent that have no holder, or this one.
+    Waiting {
+        agent: &'a AgentKey,
+        holder: Address,
+        limit: usize,
+    },
+    /// Those whose result one of these agents has yet to read.
+    OwedTo(&'a [AgentKey]),
+    Due {
+        by: Timestamp,
+        limit: usize,
+    },
+}
+
+#[async_trait]
+pub trait Tasks: Send + Sync {
+    /// Writes each record if the stored one is the version before, or if it is version 1 and its key is free.
+    /// For each, says whether it was written.
+    async fn put_tasks(&self, tasks: &[&TaskRecord]) -> Result<Vec<bool>>;
+
+    async fn tasks(&self, query: TaskQuery<'_>) -> Result<Vec<TaskRecord>>;
+
+    /// The tasks that have not ended: all, or those of these `agents`.
+    async fn open_tasks(&self, agents: Option<&[AgentKey]>) -> Result<Vec<TaskBrief>>;
+
+    /// Keeps events outside their record. Doing so twice is harmless.
+    async fn archive_events(&self, task: &TaskId, events: &[Event]) -> Result<()>;
+
+    /// The first archived events after number `after`, in order: at least one, if there is one.
+    async fn events(&self, task: &TaskId, after: u64) -> Result<Vec<Event>>;
+
+    /// Deletes tasks with their events.
+    async fn delete_tasks(&self, ids: &[TaskId]) -> Result<()>;
+
+    /// Gives a context to `user` unless it has an owner, and returns its owner.
+    async fn claim_context(&self, agent: &AgentKey, context: &ContextId, user: &UserId) -> Result<UserId>;
+
+    async fn forget_contexts(&self, agents: &[AgentKey]) -> Result<()>;
+}
+
+/// How much [`Tasks::events`] reads at once.
+const EVENT_PAGE: (usize, usize) = (1000, 4 << 20);
+
+/// Counts the bytes of a page, which ends with the item that reaches the limit.
+struct PageBudget {
+    left: usize,
+}
+
+impl PageBudget {
+    fn new(bytes: usize) -> Self {
+        Self { left: bytes }
+    }
+
+    fn fits(&mut self, bytes: usize) -> bool {
+        let fits = self.left > 0;
+        self.left = self.left.saturating_sub(bytes);
+        fits
+    }
+}

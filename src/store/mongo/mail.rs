@@ -1,0 +1,148 @@
+//! Mailboxes: one document for each letter. A letter is pending for as long as it has `mailbox` and `frame`.
+
+use async_trait::async_trait;
+use bson::{Bson, doc, raw::cstr, rawdoc};
+use foldhash::HashMap;
+use futures_util::TryStreamExt;
+use serde::Deserialize;
+
+use super::{MongoStore, any_of, date};
+use crate::{
+    model::{
+        AgentKey, Result, Timestamp, UserId,
+        letter::{Fate, Letter, LetterId},
+        limits,
+    },
+    store::{Dropping, Mail, PageBudget},
+};
+
+#[derive(Deserialize)]
+struct Row {
+    #[serde(rename = "_id")]
+    id: u64,
+    sender: UserId,
+    frame: Option<String>,
+    dropped: Option<String>,
+}
+
+fn numbers(ids: &[LetterId]) -> Vec<i64> {
+    ids.iter().map(|id| id.0 as i64).collect()
+}
+
+#[async_trait]
+impl Mail for MongoStore {
+    async fn add_letters(&self, letters: &[Letter]) -> Result<Vec<bool>> {
+        let document = |letter: &Letter| {
+            let mut document = rawdoc! {
+                "_id": letter.id.0 as i64,
+                "mailbox": letter.mailbox.to_string(),
+                "sender": letter.sender.as_str(),
+                "acceptedAt": date(letter.accepted_at),
+                "frame": letter.frame.as_str(),
+            };
+            if let Some(key) = &letter.key {
+                document.append(cstr!("key"), key.as_str());
+                document.append(cstr!("keyUntil"), date(letter.accepted_at + limits::RETRY_KEY_LIFE));
+            }
+            document
+        };
+        let documents: Vec<_> = letters.iter().map(document).collect();
+        self.run(|db| async move { db.write_each("insert", &db.mail, documents).await }).await
+    }
+
+    async fn letter_with_key(&self, key: &str) -> Result<Option<LetterId>> {
+        let filter = doc! {"key": key};
+        let row = self.run(|db| async move { db.mail.clone_with_type::<Row>().find_one(filter).await }).await?;
+        Ok(row.map(|row| LetterId(row.id)))
+    }
+
+    async fn letters(
+        &self,
+        mailbox: &AgentKey,
+        skip: &[LetterId],
+        count: usize,
+        bytes: usize,
+    ) -> Result<Vec<(LetterId, String)>> {
+        let filter = doc! {"mailbox": mailbox.to_string(), "_id": {"$nin": numbers(skip)}};
+        self.run(|db| async move {
+            let (mail, mut page, mut budget) = (db.mail.clone_with_type::<Row>(), Vec::new(), PageBudget::new(bytes));
+            let by_mailbox = mongodb::options::Hint::Keys(doc! {"mailbox": 1, "_id": 1});
+            let query = mail.find(filter).hint(by_mailbox).sort(doc! {"_id": 1});
+            let mut rows = query.limit(count as i64).batch_size(count as u32).await?;
+            while let Some(Row { id, frame: Some(frame), .. }) = rows.try_next().await?
+                && budget.fits(frame.len())
+            {
+                page.push((LetterId(id), frame));
+            }
+            Ok(page)
+        })
+        .await
+    }
+
+    async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<(u64, u64)> {
+        #[derive(Default, Deserialize)]
+        struct Size {
+            count: u64,
+            bytes: u64,
+        }
+        let stages = [
+            doc! {"$match": {"mailbox": mailbox.to_string()}},
+            doc! {"$group": {"_id": null, "count": {"$sum": 1}, "bytes": {"$sum": {"$strLenBytes": "$frame"}}}},
+        ];
+        let size = self.run(|db| async move { db.mail.aggregate(stages).with_type().await?.try_next().await }).await?;
+        let Size { count, bytes } = size.unwrap_or_default();
+        Ok((count, bytes))
+    }
+
+    async fn mailboxes(&self, among: Option<&[AgentKey]>) -> Result<Vec<AgentKey>> {
+        let filter = doc! {"mailbox": among.map_or(doc! {"$gt": ""}, any_of)};
+        let keys = self.run(|db| async move { db.mail.distinct("mailbox", filter).await }).await?;
+        Ok(keys.iter().filter_map(Bson::as_str).filter_map(|key| key.parse().ok()).collect())
+    }
+
+    async fn confirm_letters(&self, letters: &[(AgentKey, LetterId)]) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Pending {
+            #[serde(rename = "_id")]
+            id: u64,
+            mailbox: AgentKey,
+            key: Option<String>,
+        }
+        let mut claimed: HashMap<u64, Vec<AgentKey>> = HashMap::default();
+        letters.iter().for_each(|(mailbox, id)| claimed.entry(id.0).or_default().push(mailbox.clone()));
+        let ids: Vec<_> = claimed.keys().map(|id| *id as i64).collect();
+        self.run(|db| async move {
+            let (mail, count) = (db.mail.clone_with_type::<Pending>(), ids.len() as u32);
+            let query = mail.find(doc! {"_id": {"$in": ids}, "mailbox": {"$ne": null}});
+            let found: Vec<_> =
+                query.projection(doc! {"mailbox": 1, "key": 1}).batch_size(count + 1).await?.try_collect().await?;
+            let (mut keyed, mut plain) = (Vec::new(), Vec::new());
+            for letter in found.iter().filter(|letter| claimed[&letter.id].contains(&letter.mailbox)) {
+                if letter.key.is_some() { &mut keyed } else { &mut plain }.push(letter.id as i64);
+            }
+            if !keyed.is_empty() {
+                db.mail.update_many(doc! {"_id": {"$in": keyed}}, doc! {"$unset": {"mailbox": 1, "frame": 1}}).await?;
+            }
+            if !plain.is_empty() {
+                db.mail.delete_many(doc! {"_id": {"$in": plain}}).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn drop_letters(&self, which: Dropping<'_>, reason: &str, until: Timestamp) -> Result<()> {
+        let filter = match which {
+            Dropping::In(mailboxes) => doc! {"mailbox": any_of(mailboxes)},
+            Dropping::AcceptedBefore(time) => doc! {"mailbox": {"$gt": ""}, "acceptedAt": {"$lt": date(time)}},
+        };
+        let change = doc! {"$set": {"dropped": reason, "keepUntil": date(until)}, "$unset": {"mailbox": 1, "frame": 1}};
+        self.run(|db| async move { db.mail.update_many(filter, change).await.map(drop) }).await
+    }
+
+    async fn letter_fate(&self, id: LetterId) -> Result<Option<(UserId, Fate)>> {
+        let filter = doc! {"_id": id.0 as i64};
+        let row = self.run(|db| async move { db.mail.clone_with_type::<Row>().find_one(filter).await }).await?;
+        Ok(row.map(|row| (row.sender, Fate::of(row.frame.is_some(), row.dropped))))
+    }
+}

@@ -1,0 +1,57 @@
+//! The format version and the indexes.
+
+use bson::{Document, doc};
+use mongodb::{
+    Collection, IndexModel,
+    error::ErrorKind,
+    options::{IndexOptions, ReturnDocument},
+};
+
+use super::{BEAT_LIFE, Collections, users::TOKEN_FIELDS};
+use crate::store::{FORMAT, check_format};
+
+/// IndexOptionsConflict and IndexKeySpecsConflict.
+const INDEXED_ALREADY: [i32; 2] = [85, 86];
+
+pub async fn prepare(db: &Collections) -> anyhow::Result<()> {
+    let stamp = db.meta.find_one_and_update(doc! {"_id": "format"}, doc! {"$setOnInsert": {"version": FORMAT}});
+    let stamp = stamp.upsert(true).return_document(ReturnDocument::After).await?.unwrap_or_default();
+    check_format(bson::deserialize_from_bson(stamp.get("version").cloned().unwrap_or_default())?)?;
+
+    // The users may be another application's too, with indexes of its own on these fields.
+    for field in TOKEN_FIELDS.into_iter().chain(["a2aTokens.hash", "userId"]) {
+        if let Err(error) = create(&db.users, [sparse(field)]).await
+            && !matches!(&*error.kind, ErrorKind::Command(refusal) if INDEXED_ALREADY.contains(&refusal.code))
+        {
+            return Err(error.into());
+        }
+    }
+    let key = || index(doc! {"key": 1}, IndexOptions::builder().unique(true).sparse(true).build());
+    let pending = where_set("mailbox", doc! {"mailbox": 1, "_id": 1});
+    let open = where_set("open", doc! {"open": 1, "waiting": 1, "_id": 1});
+    let plain = |keys| index(keys, IndexOptions::default());
+    create(&db.mail, [pending, key(), sparse("keyUntil"), sparse("keepUntil")]).await?;
+    create(&db.tasks, [open, key(), sparse("keyUntil"), sparse("owedTo"), plain(doc! {"due": 1})]).await?;
+    create(&db.contexts, [plain(doc! {"agent": 1})]).await?;
+    create(&db.nodes, [index(doc! {"at": 1}, IndexOptions::builder().expire_after(BEAT_LIFE).build())]).await?;
+    Ok(())
+}
+
+async fn create(
+    on: &Collection<Document>,
+    indexes: impl IntoIterator<Item = IndexModel>,
+) -> mongodb::error::Result<()> {
+    on.create_indexes(indexes).await.map(drop)
+}
+
+fn index(keys: Document, options: IndexOptions) -> IndexModel {
+    IndexModel::builder().keys(keys).options(options).build()
+}
+
+fn sparse(field: &str) -> IndexModel {
+    index(doc! {field: 1}, IndexOptions::builder().sparse(true).build())
+}
+
+fn where_set(field: &str, keys: Document) -> IndexModel {
+    index(keys, IndexOptions::builder().partial_filter_expression(doc! {field: {"$exists": true}}).build())
+}

@@ -1,0 +1,154 @@
+//! Tasks. A record is stored as JSON text, which keeps users' large integers and odd keys, beside the fields
+//! that queries need.
+
+use async_trait::async_trait;
+use bson::{Document, RawDocumentBuf, doc, raw::cstr, rawdoc};
+use futures_util::TryStreamExt;
+use mongodb::options::ReturnDocument;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{MongoStore, any_of, date};
+use crate::{
+    model::{
+        AgentKey, ContextId, Result, TaskId, UserId, json, limits,
+        task::{Event, TaskBrief, TaskRecord},
+    },
+    store::{EVENT_PAGE, PageBudget, TaskQuery, Tasks},
+};
+
+#[derive(Deserialize)]
+struct Row {
+    json: String,
+}
+
+impl Row {
+    fn read<T: DeserializeOwned>(&self) -> std::io::Result<T> {
+        serde_json::from_str(&self.json).map_err(|_| std::io::Error::other("a stored task cannot be read"))
+    }
+}
+
+/// Where the filter refuses a stored task, the upsert collides with its `_id`.
+fn put(task: &TaskRecord) -> RawDocumentBuf {
+    let mut set = rawdoc! {"version": task.version as i64, "due": date(task.due), "json": json::encode(task)};
+    let mut unset = RawDocumentBuf::new();
+    let open = !task.state.is_terminal();
+    let optional = [
+        (cstr!("open"), open.then(|| task.agent.to_string())),
+        (cstr!("brief"), open.then(|| json::encode(&task.brief()))),
+        (cstr!("waiting"), task.is_waiting().then(|| "yes".to_owned())),
+        (cstr!("holder"), task.holder.filter(|_| open).map(|holder| holder.address.to_string())),
+        (cstr!("owedTo"), task.owed_to().map(AgentKey::to_string)),
+    ];
+    for (field, value) in optional {
+        match value {
+            Some(value) => set.append(field, value),
+            None => unset.append(field, 1),
+        }
+    }
+    if let (Some(key), 1) = (&task.key, task.version) {
+        set.append(cstr!("key"), key.as_str());
+        set.append(cstr!("keyUntil"), date(task.created_at + limits::RETRY_KEY_LIFE));
+    }
+    rawdoc! {
+        "q": {"_id": task.id.as_str(), "version": task.version as i64 - 1},
+        "u": {"$set": set, "$unset": unset},
+        "upsert": true,
+    }
+}
+
+/// The events of a task are one range of `_id`, so they need no other index.
+fn event_id(task: &TaskId, number: u64) -> String {
+    format!("{task}/{number:016x}")
+}
+
+fn events_after(task: &TaskId, after: u64) -> Document {
+    doc! {"_id": {"$gt": event_id(task, after), "$lte": event_id(task, u64::MAX)}}
+}
+
+#[async_trait]
+impl Tasks for MongoStore {
+    async fn put_tasks(&self, tasks: &[&TaskRecord]) -> Result<Vec<bool>> {
+        let updates: Vec<_> = tasks.iter().copied().map(put).collect();
+        self.run(|db| async move { db.write_each("update", &db.tasks, updates).await }).await
+    }
+
+    async fn tasks(&self, query: TaskQuery<'_>) -> Result<Vec<TaskRecord>> {
+        let (filter, sort, limit) = match query {
+            TaskQuery::Ids(ids) => (doc! {"_id": any_of(ids)}, doc! {}, 0),
+            TaskQuery::Key(key) => (doc! {"key": key}, doc! {}, 0),
+            TaskQuery::Waiting { agent, holder, limit } => {
+                let holder = doc! {"$in": [null, holder.to_string()]};
+                (doc! {"open": agent.to_string(), "waiting": "yes", "holder": holder}, doc! {"_id": 1}, limit)
+            }
+            TaskQuery::OwedTo(agents) => (doc! {"owedTo": any_of(agents)}, doc! {}, 0),
+            TaskQuery::Due { by, limit } => (doc! {"due": {"$lte": date(by)}}, doc! {"due": 1}, limit),
+        };
+        self.run(|db| async move {
+            let tasks = db.tasks.clone_with_type::<Row>();
+            let rows: Vec<_> = tasks.find(filter).sort(sort).limit(limit as i64).await?.try_collect().await?;
+            Ok(rows.iter().map(Row::read).collect::<Result<_, _>>()?)
+        })
+        .await
+    }
+
+    async fn open_tasks(&self, agents: Option<&[AgentKey]>) -> Result<Vec<TaskBrief>> {
+        let filter = doc! {"open": agents.map_or(doc! {"$gt": ""}, any_of)};
+        self.run(|db| async move {
+            let tasks = db.tasks.clone_with_type::<Row>();
+            let rows: Vec<_> = tasks.find(filter).projection(doc! {"json": "$brief"}).await?.try_collect().await?;
+            Ok(rows.iter().map(Row::read).collect::<Result<_, _>>()?)
+        })
+        .await
+    }
+
+    async fn archive_events(&self, task: &TaskId, events: &[Event]) -> Result<()> {
+        let document = |event: &Event| rawdoc! {"_id": event_id(task, event.number), "json": json::encode(event)};
+        let documents: Vec<_> = events.iter().map(document).collect();
+        self.run(|db| async move { db.write_each("insert", &db.events, documents).await.map(drop) }).await
+    }
+
+    async fn events(&self, task: &TaskId, after: u64) -> Result<Vec<Event>> {
+        let (filter, (count, bytes)) = (events_after(task, after), EVENT_PAGE);
+        self.run(|db| async move {
+            let (events, mut page, mut budget) =
+                (db.events.clone_with_type::<Row>(), Vec::new(), PageBudget::new(bytes));
+            let mut rows = events.find(filter).sort(doc! {"_id": 1}).limit(count as i64).await?;
+            while let Some(row) = rows.try_next().await?
+                && budget.fits(row.json.len())
+            {
+                page.push(row.read()?);
+            }
+            Ok(page)
+        })
+        .await
+    }
+
+    async fn delete_tasks(&self, ids: &[TaskId]) -> Result<()> {
+        let events = doc! {"$or": ids.iter().map(|id| events_after(id, 0)).collect::<Vec<_>>()};
+        let tasks = doc! {"_id": any_of(ids)};
+        self.run(|db| async move {
+            db.events.delete_many(events).await?;
+            db.tasks.delete_many(tasks).await.map(drop)
+        })
+        .await
+    }
+
+    async fn claim_context(&self, agent: &AgentKey, context: &ContextId, user: &UserId) -> Result<UserId> {
+        #[derive(Deserialize)]
+        struct Claim {
+            user: UserId,
+        }
+        let filter = doc! {"_id": format!("{agent}/{context}")};
+        let change = doc! {"$setOnInsert": {"agent": agent.to_string(), "user": user.as_str()}};
+        let claim = self.run(|db| async move {
+            let contexts = db.contexts.clone_with_type::<Claim>();
+            contexts.find_one_and_update(filter, change).upsert(true).return_document(ReturnDocument::After).await
+        });
+        claim.await?.map(|claim| claim.user).ok_or_else(super::away)
+    }
+
+    async fn forget_contexts(&self, agents: &[AgentKey]) -> Result<()> {
+        let filter = doc! {"agent": any_of(agents)};
+        self.run(|db| async move { db.contexts.delete_many(filter).await.map(drop) }).await
+    }
+}

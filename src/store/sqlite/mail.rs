@@ -1,0 +1,105 @@
+//! Mailboxes.
+
+use async_trait::async_trait;
+use rusqlite::{OptionalExtension, Row, params, types::Value};
+
+use super::{SqliteStore, list, parsed};
+use crate::{
+    model::{
+        AgentKey, Result, Timestamp, UserId, json,
+        letter::{Fate, Letter, LetterId},
+        limits,
+    },
+    store::{Dropping, Mail},
+};
+
+fn number(row: &Row, column: usize) -> rusqlite::Result<u64> {
+    row.get(column).map(i64::unsigned_abs)
+}
+
+#[async_trait]
+impl Mail for SqliteStore {
+    async fn add_letters(&self, letters: &[Letter]) -> Result<Vec<bool>> {
+        let sql = "INSERT OR IGNORE INTO mail (id, mailbox, sender, accepted_at, key, key_until, frame)
+            VALUES (?, ?, ?, ?, ?, ?, ?)";
+        let letters = letters.to_vec();
+        self.run(move |db| {
+            let add = |Letter { id, mailbox, sender, frame, accepted_at, key }: &Letter| {
+                let until = key.as_ref().map(|_| (*accepted_at + limits::RETRY_KEY_LIFE).0);
+                db.change(
+                    sql,
+                    params![id.0 as i64, mailbox.to_string(), sender.as_str(), accepted_at.0, key, until, frame],
+                )
+            };
+            letters.iter().map(add).collect()
+        })
+        .await
+    }
+
+    async fn letter_with_key(&self, key: &str) -> Result<Option<LetterId>> {
+        let (sql, key) = ("SELECT id FROM mail WHERE key = ?", key.to_owned());
+        self.run(move |db| db.row(sql, [key], |row| number(row, 0).map(LetterId)).optional()).await
+    }
+
+    async fn letters(
+        &self,
+        mailbox: &AgentKey,
+        skip: &[LetterId],
+        count: usize,
+        bytes: usize,
+    ) -> Result<Vec<(LetterId, String)>> {
+        let sql = "SELECT frame, id FROM mail WHERE mailbox = ? AND id NOT IN (SELECT value FROM json_each(?))
+            ORDER BY id LIMIT ?";
+        let params = (mailbox.to_string(), json::encode(&skip.iter().map(|id| id.0).collect::<Vec<_>>()), count as i64);
+        self.run(move |db| db.page(sql, params, bytes, |row| Ok((LetterId(number(row, 1)?), row.get(0)?)))).await
+    }
+
+    async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<(u64, u64)> {
+        let sql = "SELECT count(*), coalesce(sum(octet_length(frame)), 0) FROM mail WHERE mailbox = ?";
+        let mailbox = mailbox.to_string();
+        self.run(move |db| db.row(sql, [mailbox], |row| Ok((number(row, 0)?, number(row, 1)?)))).await
+    }
+
+    async fn mailboxes(&self, among: Option<&[AgentKey]>) -> Result<Vec<AgentKey>> {
+        let (sql, among) = match among {
+            None => ("SELECT DISTINCT mailbox FROM mail WHERE mailbox > ?", String::new()),
+            Some(among) => {
+                ("SELECT DISTINCT mailbox FROM mail WHERE mailbox IN (SELECT value FROM json_each(?))", list(among))
+            }
+        };
+        self.run(move |db| db.rows(sql, [among], |row| parsed(row, 0))).await
+    }
+
+    async fn confirm_letters(&self, letters: &[(AgentKey, LetterId)]) -> Result<()> {
+        let letters: Vec<_> = letters.iter().map(|(mailbox, id)| (id.0 as i64, mailbox.to_string())).collect();
+        self.run(move |db| {
+            letters.iter().try_for_each(|(id, mailbox)| {
+                if !db.change("DELETE FROM mail WHERE id = ? AND mailbox = ? AND key IS NULL", params![id, mailbox])? {
+                    db.change(
+                        "UPDATE mail SET mailbox = NULL, frame = NULL WHERE id = ? AND mailbox = ?",
+                        params![id, mailbox],
+                    )?;
+                }
+                Ok(())
+            })
+        })
+        .await
+    }
+
+    async fn drop_letters(&self, which: Dropping<'_>, reason: &str, until: Timestamp) -> Result<()> {
+        let (condition, value) = match which {
+            Dropping::In(mailboxes) => ("mailbox IN (SELECT value FROM json_each(?))", Value::Text(list(mailboxes))),
+            Dropping::AcceptedBefore(time) => ("mailbox > '' AND accepted_at < ?", Value::Integer(time.0)),
+        };
+        let sql =
+            format!("UPDATE mail SET mailbox = NULL, frame = NULL, dropped = ?, keep_until = ? WHERE {condition}");
+        let params = (reason.to_owned(), until.0, value);
+        self.run(move |db| db.change(&sql, params).map(drop)).await
+    }
+
+    async fn letter_fate(&self, id: LetterId) -> Result<Option<(UserId, Fate)>> {
+        let sql = "SELECT sender, mailbox IS NOT NULL, dropped FROM mail WHERE id = ?";
+        let read = |row: &Row| Ok((parsed(row, 0)?, Fate::of(row.get(1)?, row.get(2)?)));
+        self.run(move |db| db.row(sql, [id.0 as i64], read).optional()).await
+    }
+}

@@ -1,0 +1,208 @@
+//! Stores each change of a task, and only then announces it.
+//!
+//! Any node may change any task. The record's version decides between two that try at once, and the loser applies
+//! its change again to what the winner wrote.
+
+use std::{sync::Arc, time::Duration};
+
+use moka::sync::Cache;
+
+use super::{
+    lifecycle::{Change, Life},
+    snapshot::Snapshot,
+};
+use crate::{
+    mesh::{Mesh, Topic},
+    model::{
+        Error, Result, TaskId, Timestamp,
+        a2a::{Message, Task},
+        task::{Event, TaskRecord},
+    },
+    queue::{Batcher, Job, Listeners},
+    store::{Store, TaskQuery},
+};
+
+/// A tail larger than this is archived before the next write, which so costs no more for a long task.
+const TAIL_BYTES: usize = 4 << 10;
+const TRIES: usize = 50;
+const CACHE_BYTES: u64 = 32 << 20;
+const IDS_PER_QUERY: usize = 500;
+
+pub struct Applied {
+    pub task: Arc<TaskRecord>,
+    /// The events whose messages a taker must be given.
+    pub hand: Vec<u64>,
+}
+
+/// A write that this node has made.
+pub struct Commit {
+    pub task: Arc<TaskRecord>,
+    /// The number of the last event before it.
+    pub after: u64,
+}
+
+impl Job for Change {
+    fn size(&self) -> usize {
+        Change::size(self)
+    }
+}
+
+impl Job for Arc<TaskRecord> {
+    fn size(&self) -> usize {
+        1024 + tail_bytes(self)
+    }
+}
+
+fn tail_bytes(task: &TaskRecord) -> usize {
+    task.tail.iter().map(|event| event.size).sum()
+}
+
+pub(super) struct Log {
+    mesh: Arc<Mesh>,
+    store: Arc<dyn Store>,
+    retention: Duration,
+    /// Only a guess at the stored record, which saves reading it before a write.
+    cache: Cache<TaskId, Arc<TaskRecord>>,
+    changes: Batcher<TaskId, Change, Applied>,
+    writes: Batcher<(), Arc<TaskRecord>, bool>,
+    pub committed: Listeners<Commit>,
+    /// Each record that this node hears of, from whichever node.
+    pub learned: Listeners<Arc<TaskRecord>>,
+}
+
+impl Log {
+    pub fn new(mesh: Arc<Mesh>, store: Arc<dyn Store>, retention: Duration) -> Arc<Self> {
+        let weigh = |_: &TaskId, task: &Arc<TaskRecord>| u32::try_from(task.size()).unwrap_or(u32::MAX);
+        let cache = Cache::builder().eviction_policy(moka::policy::EvictionPolicy::lru()).weigher(weigh);
+        let cache = cache.max_capacity(CACHE_BYTES).time_to_live(Duration::from_secs(30)).build();
+        let (changes, writes, committed, learned) = Default::default();
+        let log = Arc::new(Self { mesh, store, retention, cache, changes, writes, committed, learned });
+        let this = log.clone();
+        log.mesh.serve(Topic::Task, move |_, task, _| this.learn(task));
+        log
+    }
+
+    /// Stores a new task with its first message. `None` means that its idempotency key is taken.
+    pub async fn create(self: &Arc<Self>, mut task: TaskRecord, message: Message) -> Result<Option<Arc<TaskRecord>>> {
+        self.life(&mut task).apply(&Change::Ask(message))?;
+        self.write(task, 0).await
+    }
+
+    /// Changes to one task are applied in the order of these calls, whenever their answers are awaited.
+    pub fn apply(self: &Arc<Self>, id: &TaskId, change: Change) -> impl Future<Output = Result<Applied>> + use<> {
+        self.changes.submit(id.clone(), change, self, Self::apply_all)
+    }
+
+    /// The record as it is stored now.
+    pub async fn load(&self, id: &TaskId) -> Result<Arc<TaskRecord>> {
+        let task = self.store.tasks(TaskQuery::Ids(std::slice::from_ref(id))).await?.pop();
+        task.map(|task| self.remember(Arc::new(task))).ok_or_else(|| Error::unknown_task(id))
+    }
+
+    /// The record as it was at some time, which is enough to tell whose it is.
+    pub async fn recall(&self, id: &TaskId) -> Result<Arc<TaskRecord>> {
+        match self.cache.get(id) {
+            Some(task) => Ok(task),
+            None => self.load(id).await,
+        }
+    }
+
+    pub async fn load_all(&self, ids: &[TaskId]) -> Result<Vec<Arc<TaskRecord>>> {
+        let mut tasks = Vec::new();
+        for some in ids.chunks(IDS_PER_QUERY) {
+            tasks.extend(self.store.tasks(TaskQuery::Ids(some)).await?.into_iter().map(Arc::new));
+        }
+        Ok(tasks)
+    }
+
+    /// Notes a record, and returns the newest that this node knows of the task.
+    pub fn remember(&self, task: Arc<TaskRecord>) -> Arc<TaskRecord> {
+        self.cache.get(&task.id).filter(|known| known.version >= task.version).unwrap_or_else(|| {
+            self.cache.insert(task.id.clone(), task.clone());
+            task
+        })
+    }
+
+    pub fn learn(&self, task: Arc<TaskRecord>) {
+        self.learned.tell(&self.remember(task));
+    }
+
+    /// The next events after number `after`, up to those of this record: at least one, if there is one.
+    pub async fn events(&self, task: &TaskRecord, after: u64) -> Result<Vec<Event>> {
+        if let Some(skip) = after.checked_sub(task.archived()) {
+            return Ok(task.tail.iter().skip(skip as usize).cloned().collect());
+        }
+        let mut events = self.store.events(&task.id, after).await?;
+        events.retain(|event| event.number <= task.events);
+        events.first().filter(|first| first.number == after + 1).ok_or_else(|| Error::unknown_task(&task.id))?;
+        Ok(events)
+    }
+
+    /// The task as it was after event number `until`.
+    pub async fn snapshot(&self, task: &TaskRecord, until: u64) -> Result<Task> {
+        let (mut snapshot, mut after) = (Snapshot::new(task), 0);
+        while after < until.min(task.events) {
+            for event in self.events(task, after).await?.into_iter().take_while(|event| event.number <= until) {
+                after = event.number;
+                snapshot.add(event);
+            }
+        }
+        Ok(snapshot.finish())
+    }
+
+    fn life<'a>(&self, task: &'a mut TaskRecord) -> Life<'a> {
+        Life { task, now: Timestamp::now(), retention: self.retention }
+    }
+
+    async fn apply_all(self: Arc<Self>, id: TaskId, changes: Vec<Change>) -> Result<Vec<Result<Applied>>> {
+        let mut guess = self.cache.get(&id);
+        for _ in 0..TRIES {
+            let is_guess = guess.is_some();
+            let before = match guess.take() {
+                Some(task) => task,
+                None => self.load(&id).await?,
+            };
+            let mut task = TaskRecord::clone(&before);
+            let archives = tail_bytes(&before) > TAIL_BYTES;
+            if archives {
+                task.tail.clear();
+            }
+            let effects: Vec<_> = changes.iter().map(|change| self.life(&mut task).apply(change)).collect();
+            let task = if effects.iter().flatten().any(|effect| effect.changed) {
+                if archives {
+                    self.store.archive_events(&id, &before.tail).await?;
+                }
+                task.version += 1;
+                self.write(task, before.events).await?
+            } else {
+                // Without a write, nothing has shown the guess to be right.
+                Some(before).filter(|_| !is_guess)
+            };
+            if let Some(task) = task {
+                return Ok(effects
+                    .into_iter()
+                    .map(|effect| Ok(Applied { task: task.clone(), hand: effect?.hand }))
+                    .collect());
+            }
+        }
+        Err(Error::unavailable("the task is being changed too often; try again"))
+    }
+
+    async fn write(self: &Arc<Self>, task: TaskRecord, after: u64) -> Result<Option<Arc<TaskRecord>>> {
+        let task = Arc::new(task);
+        if !self.writes.submit((), task.clone(), self, Self::write_all).await? {
+            return Ok(None);
+        }
+        let holder = task.holder.map(|holder| holder.address.node).filter(|node| !task.watchers.contains(node));
+        let others = task.watchers.iter().copied().chain(holder).filter(|node| *node != self.mesh.me());
+        self.mesh.tell(others, Topic::Task, &task);
+        self.learn(task.clone());
+        self.committed.tell(&Commit { task: task.clone(), after });
+        Ok(Some(task))
+    }
+
+    async fn write_all(self: Arc<Self>, (): (), tasks: Vec<Arc<TaskRecord>>) -> Result<Vec<Result<bool>>> {
+        let written = self.store.put_tasks(&tasks.iter().map(Arc::as_ref).collect::<Vec<_>>()).await?;
+        Ok(written.into_iter().map(Ok).collect())
+    }
+}

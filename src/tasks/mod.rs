@@ -1,0 +1,176 @@
+//! The one task engine, in A2A 1.0's model. Every edge creates the same task.
+
+mod desk;
+mod follow;
+mod lifecycle;
+mod log;
+mod relay;
+mod snapshot;
+mod start;
+mod sweep;
+
+use std::{sync::Arc, time::Duration};
+
+use desk::{Desks, Errand};
+use follow::Followed;
+use futures_util::future::try_join_all;
+use lifecycle::Change;
+pub use lifecycle::{Chunk, Report, Reporter};
+pub use log::Commit;
+use log::Log;
+pub use relay::Audience;
+use relay::Relays;
+pub use start::{NewTask, Started};
+use tokio::sync::Notify;
+
+use crate::{
+    access::Access,
+    directory::{Directory, Entry, Presence},
+    mesh::Mesh,
+    model::{Code, Error, Result, TaskId, a2a::Task, frame::Frame, task::TaskRecord, user::Identity},
+    queue::{Batcher, Job},
+    store::Store,
+};
+
+#[derive(Debug, Clone, Copy)]
+pub struct TaskSettings {
+    /// How long an agent may stay away before its tasks fail.
+    pub grace: Duration,
+    pub retention: Duration,
+}
+
+struct Arrival(Arc<Presence>);
+
+impl Job for Arrival {}
+
+pub struct Tasks {
+    grace: Duration,
+    mesh: Arc<Mesh>,
+    store: Arc<dyn Store>,
+    directory: Arc<Directory>,
+    access: Arc<Access>,
+    log: Arc<Log>,
+    desks: Arc<Desks>,
+    followed: Arc<Followed>,
+    relays: Arc<Relays>,
+    starts: Batcher<crate::model::AgentKey, NewTask, Started>,
+    arrivals: Batcher<(), Arrival, ()>,
+    missed_news: Notify,
+}
+
+impl Tasks {
+    pub fn new(
+        settings: TaskSettings,
+        mesh: Arc<Mesh>,
+        store: Arc<dyn Store>,
+        directory: Arc<Directory>,
+        access: Arc<Access>,
+    ) -> Arc<Self> {
+        let log = Log::new(mesh.clone(), store.clone(), settings.retention);
+        let desks = Desks::new(mesh.clone(), store.clone(), directory.clone(), log.clone());
+        let followed = Followed::new(log.clone());
+        let relays = Relays::new(mesh.clone(), store.clone(), directory.clone(), log.clone(), followed.clone());
+        let (grace, (starts, arrivals, missed_news)) = (settings.grace, Default::default());
+        let tasks = Arc::new(Self {
+            grace,
+            mesh,
+            store,
+            directory,
+            access,
+            log,
+            desks,
+            followed,
+            relays,
+            starts,
+            arrivals,
+            missed_news,
+        });
+        let this = tasks.clone();
+        tasks.mesh.events.add(move |_| this.missed_news.notify_one());
+        tokio::spawn(tasks.clone().keep_fresh());
+        tasks
+    }
+
+    /// Calls `listener` after each write that this node makes.
+    pub fn on_commit(&self, listener: impl Fn(&Commit) + Send + Sync + 'static) {
+        self.log.committed.add(listener);
+    }
+
+    /// Gives an agent that has just registered here its open tasks, and the results that it missed.
+    pub fn welcome(self: &Arc<Self>, presence: &Arc<Presence>) {
+        drop(self.arrivals.submit((), Arrival(presence.clone()), self, Self::welcome_all));
+        self.relays.resume(presence.clone());
+    }
+
+    /// One query says which of many agents have open tasks. If it fails, the leader's sweep makes up for it.
+    async fn welcome_all(self: Arc<Self>, (): (), arrivals: Vec<Arrival>) -> Result<Vec<Result<()>>> {
+        let agents: Vec<_> = arrivals.iter().map(|Arrival(presence)| presence.profile.key()).collect();
+        let open = self.store.open_tasks(Some(&agents)).await?;
+        let busy: foldhash::HashSet<_> = open.iter().map(|task| &task.agent).collect();
+        let open: foldhash::HashSet<_> = open.iter().map(|task| (&task.agent, &task.id)).collect();
+        for (Arrival(presence), agent) in arrivals.iter().zip(&agents) {
+            let Some(seat) = &presence.seat else { continue };
+            for task_id in seat.running.iter().filter(|id| !open.contains(&(agent, *id))) {
+                seat.outbox.send(&Frame::TaskCancel { target: presence.id(), task_id });
+            }
+            if busy.contains(agent) {
+                drop(self.desks.send(presence.address, Errand::Reconcile));
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// Reports on one task are applied in the order of these calls, whenever their answers are awaited.
+    pub fn report(
+        &self,
+        id: &TaskId,
+        by: Reporter,
+        report: Report,
+    ) -> impl Future<Output = Result<Arc<TaskRecord>>> + use<> {
+        let applied = self.log.apply(id, Change::Report(by, report));
+        async { Ok(applied.await?.task) }
+    }
+
+    /// The one task that these presences of an agent have been given and have not answered, if there is one.
+    pub async fn only_unanswered(&self, agent: &Entry) -> Result<Option<TaskId>> {
+        if agent.presences.is_empty() {
+            return Err(
+                Code::AgentOffline.because(format!("agent `{}` is down, so `taskId` is needed", agent.profile.id()))
+            );
+        }
+        let lists =
+            try_join_all(agent.presences.iter().map(|presence| self.desks.send(presence.address, Errand::List)))
+                .await?;
+        match &lists.concat()[..] {
+            [] => Ok(None),
+            [only] => Ok(Some(only.clone())),
+            _ => Err(Code::AmbiguousTask
+                .because(format!("agent `{}` has several unanswered tasks; name one in `taskId`", agent.profile.id()))),
+        }
+    }
+
+    pub async fn cancel(&self, who: &Identity, id: &TaskId) -> Result<Arc<TaskRecord>> {
+        self.access.check_task(who, &*self.log.recall(id).await?)?;
+        Ok(self.log.apply(id, Change::Cancel).await?.task)
+    }
+
+    /// The task as it is stored now. This node hears of each change from then on.
+    pub async fn watch(&self, who: &Identity, id: &TaskId) -> Result<Arc<TaskRecord>> {
+        self.access.check_task(who, &*self.log.recall(id).await?)?;
+        Ok(self.log.apply(id, Change::Watch { node: self.mesh.me(), among: self.mesh.peers() }).await?.task)
+    }
+
+    /// The task as it was after event number `until`.
+    pub async fn snapshot(&self, task: &TaskRecord, until: u64) -> Result<Task> {
+        if until > task.events {
+            return Err(Error::field("after", format!("the task has only {} events", task.events)));
+        }
+        self.log.snapshot(task, until).await
+    }
+
+    /// Sends a socket the events after number `after`, and then the result.
+    /// `task` must come from [`Self::watch`] or [`Self::start`] on this node.
+    pub fn relay(&self, task: Arc<TaskRecord>, after: u64, to: Audience, anew: bool) {
+        self.relays.start(task, after, to, anew);
+    }
+}

@@ -1,0 +1,224 @@
+//! The requester's side of tasks: sends a task's events and its result to a socket.
+//!
+//! A result is owed to the agent that asked for it until its client has read it. So an agent that comes back, on
+//! any node, gets the results that it missed.
+
+use std::{sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::{task::AbortHandle, time::sleep};
+
+use super::{
+    follow::{Followed, Follower},
+    lifecycle::Change,
+    log::Log,
+    snapshot::Outcome,
+};
+use crate::{
+    directory::{self, Directory, Presence},
+    mesh::{Mesh, PeerEvent, Topic},
+    model::{
+        Address, Code, Result, TaskId,
+        a2a::text_of,
+        frame::{About, Frame},
+        task::{Event, EventKind, TaskRecord},
+    },
+    queue::{Batcher, Job},
+    socket::Outbox,
+    store::{Store, TaskQuery},
+};
+
+const RETRY: Duration = Duration::from_millis(500);
+const ROOM_CHECK: Duration = Duration::from_millis(20);
+
+/// Where a task's events go.
+#[derive(Clone)]
+pub struct Audience {
+    pub outbox: Arc<Outbox>,
+    /// The agent that sent the task, if the frames are for it.
+    pub requester: Option<Arc<Presence>>,
+}
+
+struct Returned(Arc<Presence>);
+
+impl Job for Returned {}
+
+/// A task, a socket, and the requester's address.
+type Key = (TaskId, u64, Option<Address>);
+
+pub(super) struct Relays {
+    mesh: Arc<Mesh>,
+    store: Arc<dyn Store>,
+    directory: Arc<Directory>,
+    log: Arc<Log>,
+    followed: Arc<Followed>,
+    running: Mutex<HashMap<Key, AbortHandle>>,
+    returns: Batcher<(), Returned, ()>,
+}
+
+impl Relays {
+    pub fn new(
+        mesh: Arc<Mesh>,
+        store: Arc<dyn Store>,
+        directory: Arc<Directory>,
+        log: Arc<Log>,
+        followed: Arc<Followed>,
+    ) -> Arc<Self> {
+        let (running, returns) = Default::default();
+        let relays = Arc::new(Self { mesh, store, directory, log, followed, running, returns });
+        let this = relays.clone();
+        relays.mesh.serve(Topic::Owed, move |_, address, _| {
+            this.directory.at(address).into_iter().for_each(|to| this.resume(to))
+        });
+        let this = relays.clone();
+        relays.mesh.events.add(move |event| {
+            if let PeerEvent::Down(_) = event {
+                // It may have stored a task for an agent that had moved here already.
+                this.directory.local().into_iter().for_each(|presence| this.resume(presence));
+            }
+        });
+        let this = relays.clone();
+        relays.directory.events.add(move |event| {
+            if let directory::Event::Down(gone) = event
+                && gone.profile.agent.is_shared()
+                && let Some(next) = this.successor(gone).filter(|next| next.seat.is_some())
+            {
+                this.resume(next);
+            }
+        });
+        relays
+    }
+
+    fn successor(&self, gone: &Presence) -> Option<Arc<Presence>> {
+        self.directory.entry_of(&gone.profile.key())?.presences.into_iter().find(|other| other.address != gone.address)
+    }
+
+    /// Relays the events after number `after`. With `anew`, a relay of the task to the same audience starts over.
+    pub fn start(self: &Arc<Self>, task: Arc<TaskRecord>, after: u64, to: Audience, anew: bool) {
+        let key = (task.id.clone(), to.outbox.id, to.requester.as_ref().map(|requester| requester.address));
+        let mut running = self.running.lock();
+        if !anew && running.contains_key(&key) {
+            return;
+        }
+        let (this, follower, own_key) = (self.clone(), self.followed.follow(task, after), key.clone());
+        let relay = tokio::spawn(async move {
+            let done = tokio::select! {
+                biased;
+                done = this.relay(follower, &to) => done,
+                () = to.outbox.died() => false,
+            };
+            this.running.lock().remove(&own_key);
+            if let Some(next) = to.requester.filter(|_| !done).and_then(|requester| this.successor(&requester)) {
+                this.mesh.tell([next.address.node], Topic::Owed, &next.address);
+            }
+        });
+        running.insert(key, relay.abort_handle()).inspect(AbortHandle::abort);
+    }
+
+    /// Takes up what is owed to one of this node's agents.
+    pub fn resume(self: &Arc<Self>, presence: Arc<Presence>) {
+        drop(self.returns.submit((), Returned(presence), self, Self::resume_all));
+    }
+
+    async fn resume_all(self: Arc<Self>, (): (), returned: Vec<Returned>) -> Result<Vec<Result<()>>> {
+        let returned: HashMap<_, _> =
+            returned.into_iter().map(|Returned(presence)| (presence.profile.key(), presence)).collect();
+        let agents: Vec<_> = returned.keys().cloned().collect();
+        let owed = loop {
+            match self.store.tasks(TaskQuery::OwedTo(&agents)).await {
+                Ok(owed) => break owed,
+                Err(_) => sleep(RETRY).await,
+            }
+        };
+        for task in owed {
+            let Some((requester, presence)) =
+                task.requester.as_ref().and_then(|to| Some((to, returned.get(&to.agent)?)))
+            else {
+                continue;
+            };
+            if requester.address == presence.address || self.directory.at(requester.address).is_none() {
+                tokio::spawn(self.clone().adopt(task.id, presence.clone()));
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    async fn adopt(self: Arc<Self>, id: TaskId, presence: Arc<Presence>) {
+        while let Some(seat) = presence.seat.as_ref().filter(|_| presence.is_live()) {
+            match self.log.apply(&id, Change::Adopt(presence.address)).await.map(|adopted| adopted.task) {
+                Ok(task) if task.owed_to().is_some() => {
+                    // A question that waits for its answer is asked again.
+                    let after = task.events - u64::from(task.state.is_paused());
+                    let to = Audience { outbox: seat.outbox.clone(), requester: Some(presence.clone()) };
+                    return self.start(task, after, to, false);
+                }
+                Err(error) if error.code == Code::Unavailable => sleep(RETRY).await,
+                _ => return,
+            }
+        }
+    }
+
+    /// Returns whether there is no more to do for the task.
+    async fn relay(&self, mut follower: Follower, to: &Audience) -> bool {
+        loop {
+            match self.step(&mut follower, to).await {
+                Ok(Some(done)) => return done,
+                Ok(None) => {}
+                Err(error) if error.code == Code::Unavailable => sleep(RETRY).await,
+                Err(_) => return true,
+            }
+        }
+    }
+
+    async fn step(&self, follower: &mut Follower, to: &Audience) -> Result<Option<bool>> {
+        let events = follower.next().await?;
+        let task = follower.task();
+        if to.requester.as_ref().zip(task.requester.as_ref()).is_some_and(|(ours, now)| ours.address != now.address) {
+            return Ok(Some(true));
+        }
+        while !to.outbox.has_room() {
+            sleep(ROOM_CHECK).await;
+        }
+        let requester = to.requester.as_ref().map(|requester| requester.id());
+        let about = About { target: &task.agent.id, to: requester, task_id: &task.id, context_id: &task.context_id };
+        if !events.is_empty() {
+            events.iter().for_each(|event| to.outbox.send(&update(about, event)));
+            return Ok(None);
+        }
+        let whole = self.log.snapshot(&task, task.events).await?;
+        let Outcome { result, error, artifacts } = Outcome::of(&whole);
+        to.outbox.send(&Frame::TaskFinish { about, state: task.state, result, error, artifacts });
+        if requester.is_some() && task.owed_to().is_some() {
+            if !to.outbox.read_by_client().await {
+                return Ok(Some(false));
+            }
+            // If this is lost, the result comes once more, which is the lesser harm.
+            _ = self.log.apply(&task.id, Change::Informed).await;
+        }
+        Ok(Some(true))
+    }
+}
+
+fn update<'a>(about: About<'a>, event: &'a Event) -> Frame<'a> {
+    let message = event.status().and_then(|status| status.message.as_ref());
+    let (artifact, append, last_chunk) = match &event.kind {
+        EventKind::Artifact { artifact, append, last_chunk } => (Some(artifact), Some(*append), Some(*last_chunk)),
+        _ => (None, None, None),
+    };
+    Frame::TaskUpdate {
+        about,
+        event: event.number,
+        attempt: event.attempt,
+        state: event.status().map(|status| status.state),
+        text: message.map(|message| text_of(&message.parts)),
+        message,
+        artifact,
+        append,
+        last_chunk,
+        discarded_artifacts: match &event.kind {
+            EventKind::Restarted { discarded, .. } => Some(discarded),
+            _ => None,
+        },
+    }
+}

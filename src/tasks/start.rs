@@ -1,0 +1,190 @@
+//! New tasks and follow-ups: stored first, and then offered to the agent.
+
+use std::sync::Arc;
+
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, OptionFuture, join_all},
+};
+
+use super::{Tasks, desk::Errand, lifecycle::Change};
+use crate::{
+    directory::{Entry, Presence},
+    model::{
+        AgentKey, Code, ContextId, Error, Result, RetryKey, TaskId, Timestamp, UserId,
+        a2a::{Message, TaskState},
+        advice::Candidate,
+        task::{Requester, TaskRecord},
+    },
+    queue::Job,
+    store::TaskQuery,
+};
+
+pub struct NewTask {
+    pub agent: Entry,
+    pub caller: UserId,
+    pub requester: Option<Arc<Presence>>,
+    pub message: Message,
+    pub context_id: Option<ContextId>,
+    /// Makes this a follow-up.
+    pub task_id: Option<TaskId>,
+    pub key: Option<RetryKey>,
+    /// Whether to wait for an agent that is offline.
+    pub durable: bool,
+    pub timeout_ms: Option<u64>,
+    pub traceparent: Option<String>,
+    pub suggestions: Option<Vec<Candidate>>,
+}
+
+impl NewTask {
+    pub fn new(agent: Entry, caller: UserId, message: Message) -> Self {
+        let (requester, context_id, task_id, key, durable, timeout_ms, traceparent, suggestions) = Default::default();
+        Self {
+            agent,
+            caller,
+            message,
+            requester,
+            context_id,
+            task_id,
+            key,
+            durable,
+            timeout_ms,
+            traceparent,
+            suggestions,
+        }
+    }
+}
+
+impl Job for NewTask {
+    fn size(&self) -> usize {
+        self.message.size()
+    }
+}
+
+pub struct Started {
+    /// This node hears of each change to it.
+    pub task: Arc<TaskRecord>,
+    /// Whether its idempotency key had been used, so that this is the earlier task.
+    pub duplicate: bool,
+    /// Ends when the agent's node, if there is one, has had its chance to hand the task over.
+    pub offered: BoxFuture<'static, ()>,
+}
+
+impl Tasks {
+    /// Tasks for one agent reach it in the order of these calls, whenever their answers are awaited.
+    pub fn start(self: &Arc<Self>, new: NewTask) -> impl Future<Output = Result<Started>> + use<> {
+        self.starts.submit(new.agent.profile.key(), new, self, Self::start_all)
+    }
+
+    async fn start_all(self: Arc<Self>, _: AgentKey, all: Vec<NewTask>) -> Result<Vec<Result<Started>>> {
+        let stored = join_all(all.into_iter().map(|new| self.store_message(TaskId::generate(), new))).await;
+        let started =
+            |(task, duplicate): (Arc<TaskRecord>, bool)| Started { offered: self.offer(&task), task, duplicate };
+        Ok(stored.into_iter().map(|stored| stored.map(started)).collect())
+    }
+
+    /// Shows a task that waits to its holder, or else to the agent's least busy presence.
+    pub(super) fn offer(&self, task: &Arc<TaskRecord>) -> BoxFuture<'static, ()> {
+        let least_busy = || {
+            let presence = self.directory.entry_of(&task.agent)?.least_busy(rand::random()).ok()?.clone();
+            presence.expect_task();
+            Some(presence.address)
+        };
+        let desk = task.is_waiting().then(|| task.holder.map(|holder| holder.address).or_else(least_busy)).flatten();
+        OptionFuture::from(desk.map(|desk| self.desks.send(desk, Errand::See(task.clone())))).map(drop).boxed()
+    }
+
+    async fn store_message(&self, id: TaskId, new: NewTask) -> Result<(Arc<TaskRecord>, bool)> {
+        let (profile, now) = (new.agent.profile.clone(), Timestamp::now());
+        let reachable = if new.durable { Ok(()) } else { new.agent.least_busy(0).map(drop) };
+        if let Some(id) = new.task_id.clone() {
+            return Ok((self.follow_up(&id, new, reachable).await?, false));
+        }
+        let key = new.key.map(|key| key.scoped(&new.caller, &profile.key()));
+        if let Err(offline) = reachable {
+            return self.earlier(key.as_deref(), new.requester).await?.ok_or(offline);
+        }
+        let requester =
+            |from: &Arc<Presence>| Requester { agent: from.profile.key(), address: from.address, informed: false };
+        let task = TaskRecord {
+            id,
+            version: 1,
+            context_id: self.context(&profile.key(), new.context_id, &new.caller).await?,
+            agent: profile.key(),
+            owner: profile.owner.clone(),
+            caller: new.caller,
+            requester: new.requester.as_ref().map(requester),
+            key: key.clone(),
+            durable: new.durable,
+            timeout_ms: new.timeout_ms,
+            traceparent: new.traceparent,
+            suggestions: new.suggestions,
+            created_at: now,
+            state: TaskState::Submitted,
+            status_at: now,
+            due: now,
+            asks: Vec::new(),
+            handed: 0,
+            last_ask: 0,
+            attempt: 0,
+            holder: None,
+            former: Vec::new(),
+            reported: false,
+            sequence: None,
+            answered: false,
+            artifacts: Vec::new(),
+            kept: 0,
+            watchers: vec![self.mesh.me()],
+            events: 0,
+            bytes: 0,
+            tail: Vec::new(),
+        };
+        match self.log.create(task, new.message).await? {
+            Some(task) => Ok((task, false)),
+            None => self.earlier(key.as_deref(), new.requester).await?.ok_or_else(|| Error::unavailable("try again")),
+        }
+    }
+
+    /// The task that took this key, which from now on reports to whoever has asked again.
+    async fn earlier(
+        &self,
+        key: Option<&str>,
+        requester: Option<Arc<Presence>>,
+    ) -> Result<Option<(Arc<TaskRecord>, bool)>> {
+        let Some(key) = key else { return Ok(None) };
+        let Some(task) = self.store.tasks(TaskQuery::Key(key)).await?.pop() else { return Ok(None) };
+        Ok(Some((self.log.apply(&task.id, self.listen(&task, requester.as_deref())).await?.task, true)))
+    }
+
+    /// The change by which this node, and the task's own requester if that is who speaks, hear of it.
+    fn listen(&self, task: &TaskRecord, from: Option<&Presence>) -> Change {
+        match from.filter(|from| task.requester.as_ref().is_some_and(|requester| requester.agent == from.profile.key()))
+        {
+            Some(requester) => Change::Adopt(requester.address),
+            None => Change::Watch { node: self.mesh.me(), among: self.mesh.peers() },
+        }
+    }
+
+    async fn follow_up(&self, id: &TaskId, new: NewTask, reachable: Result<()>) -> Result<Arc<TaskRecord>> {
+        let task = self.log.recall(id).await?;
+        if task.caller != new.caller || task.agent != new.agent.profile.key() {
+            return Err(Error::unknown_task(id));
+        }
+        if new.context_id.is_some_and(|context| context != task.context_id) {
+            return Err(Error::field("contextId", "is not the context of that task"));
+        }
+        reachable?;
+        let listening = self.log.apply(id, self.listen(&task, new.requester.as_deref()));
+        let (_, asked) = tokio::try_join!(listening, self.log.apply(id, Change::Ask(new.message)))?;
+        Ok(asked.task)
+    }
+
+    async fn context(&self, agent: &AgentKey, given: Option<ContextId>, user: &UserId) -> Result<ContextId> {
+        let Some(context) = given else { return Ok(ContextId::generate(user)) };
+        let is_own = match context.made_for(user) {
+            Some(is_own) => is_own,
+            None => self.store.claim_context(agent, &context, user).await? == *user,
+        };
+        if is_own { Ok(context) } else { Err(Code::Forbidden.because("that `contextId` belongs to another user")) }
+    }
+}

@@ -1,0 +1,40 @@
+//! A router process.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::{Launch, Process, process::is_a_process};
+
+pub struct Node {
+    process: Process,
+    pub port: u16,
+}
+
+is_a_process!(Node);
+
+impl Node {
+    /// Starts it without waiting for it.
+    pub fn spawn(launch: Launch, port: u16) -> Result<Self> {
+        let process = launch.env("A2A_LISTEN", format!("127.0.0.1:{port}")).env("A2A_DATA_DIR", "data").spawn()?;
+        Ok(Self { process, port })
+    }
+
+    pub async fn start(launch: Launch, port: u16) -> Result<Self> {
+        let mut node = Self::spawn(launch, port)?;
+        node.ready().await.map(|()| node)
+    }
+
+    pub async fn ready(&mut self) -> Result<()> {
+        // Loading no certificates makes the client quick to build.
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(5)).build()?;
+        let url = format!("{}/readyz", self.url());
+        self.process
+            .until(|| async { http.get(&url).send().await.is_ok_and(|answer| answer.status().is_success()) })
+            .await
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+}
