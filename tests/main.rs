@@ -1,1 +1,18 @@
+//! Tests of real processes, on a real Redis and a real MongoDB. They form one binary, so that linking stays quick.
+#![allow(clippy::unwrap_used)]
 
+mod access;
+mod bad_input;
+mod cli;
+mod cluster;
+mod durable;
+mod harness;
+mod limits;
+mod node_faults;
+mod ordering;
+mod ports;
+mod service_faults;
+mod state;
+mod task_recovery;
+mod tasks;
+mod walkthrough;

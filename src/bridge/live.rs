@@ -1,16 +1,52 @@
-//! Live messages. The sender's node writes the recipient's frames, and the recipient's node only passes them on.
+//! Live messages. The sender's node writes the recipient's JSON, and the recipient's node only puts it in frames.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Buf, BufMut, Bytes};
 
 use crate::{
     access::{Access, Action},
     directory::{Directory, Presence},
     mesh::{Mesh, Reply, Topic},
     model::{Address, Code, Error, Result, excerpt, user::Identity},
-    socket::Receipt,
+    socket::{put_text, text_frame_size},
 };
+
+/// Messages for one address that all open with the same text, which so crosses the bus only once.
+///
+/// On the bus it is the address's key, and then the opening and the rest of each message, each behind its length.
+#[derive(Default)]
+pub struct Bundle(Vec<u8>);
+
+impl Bundle {
+    /// Empties it, and keeps its memory.
+    pub fn begin(&mut self, to: Address, opening: &str) {
+        self.0.clear();
+        self.0.reserve(512);
+        self.0.put_slice(&to.key);
+        self.add(&[opening]);
+    }
+
+    /// Adds a message: what follows the opening, in pieces.
+    pub fn add(&mut self, rest: &[&str]) {
+        self.0.put_u32(rest.iter().map(|piece| piece.len()).sum::<usize>() as u32);
+        rest.iter().filter(|piece| !piece.is_empty()).for_each(|piece| self.0.extend_from_slice(piece.as_bytes()));
+    }
+
+    /// The address's key, and the messages as WebSocket frames.
+    fn unpack(bundle: &[u8]) -> Option<([u8; 16], Vec<u8>)> {
+        let (key, mut rest) = bundle.split_first_chunk()?;
+        let mut texts = std::iter::from_fn(move || {
+            let length = rest.try_get_u32().ok()?;
+            rest.split_off(..length as usize)
+        });
+        let opening = texts.next()?;
+        let mut frames =
+            Vec::with_capacity(texts.clone().map(|text| text_frame_size(opening.len() + text.len())).sum());
+        texts.for_each(|text| put_text(&mut frames, &[opening, text]));
+        Some((*key, frames))
+    }
+}
 
 pub struct Live {
     mesh: Arc<Mesh>,
@@ -23,7 +59,7 @@ impl Live {
         let live = Arc::new(Self { mesh, directory, access });
         for topic in [Topic::Deliver, Topic::DeliverAndTell] {
             let this = live.clone();
-            live.mesh.serve_bytes(topic, move |_, body, reply| this.pass_on(body, reply));
+            live.mesh.serve_bytes(topic, move |_, bundle, reply| this.pass_on(&bundle, reply));
         }
         live
     }
@@ -40,19 +76,19 @@ impl Live {
         })
     }
 
-    /// Sends whole WebSocket frames. They arrive once and in the order of the calls, or `receipt` gets an error.
-    /// `awaited` says that the sender waits for the receipt, which then travels at once.
-    pub fn send(&self, to: Address, frames: &[u8], awaited: bool, receipt: impl FnOnce(Result<()>) + Send + 'static) {
+    /// The messages arrive once and in the order of these calls, or `receipt` gets an error. `awaited` says that the
+    /// sender waits for the receipt, which then travels at once.
+    pub fn send(&self, to: Address, bundle: &Bundle, awaited: bool, receipt: impl FnOnce(Result<()>) + Send + 'static) {
         let topic = if awaited { Topic::DeliverAndTell } else { Topic::Deliver };
-        self.mesh.call_bytes(to.node, topic, &[&to.key, frames], Some(Box::new(|answer| receipt(answer.map(drop)))));
+        self.mesh.call_bytes(to.node, topic, &[&bundle.0], Some(Box::new(|answer| receipt(answer.map(drop)))));
     }
 
-    fn pass_on(&self, body: Bytes, reply: Reply) {
-        let address = Address { node: self.mesh.me(), key: body.first_chunk().copied().unwrap_or_default() };
+    fn pass_on(&self, bundle: &Bytes, reply: Reply) {
+        let (key, frames) = Bundle::unpack(bundle).unwrap_or_default();
+        let address = Address { node: self.mesh.me(), key };
         match &self.directory.at(address) {
             Some(presence) if let Some(seat) = &presence.seat => {
-                let receipt: Receipt = Box::new(|written| reply.send(written.map(|()| &[][..])));
-                seat.outbox.deliver(body.slice(address.key.len()..), receipt);
+                seat.outbox.deliver(frames, Box::new(|written| reply.send(written.map(|()| &[][..]))));
                 self.directory.show_receiving(presence);
             }
             _ => reply.send(Err(unknown_address(address))),

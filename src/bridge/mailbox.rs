@@ -1,16 +1,12 @@
 //! Durable messages, on the sender's side: accepting them into the store, and settling them.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use futures_util::{
     FutureExt,
-    future::{BoxFuture, Shared, try_join_all},
+    future::{BoxFuture, Shared},
 };
-use parking_lot::Mutex;
 
 use super::tray::{Notice, Pushed, Trays};
 use crate::{
@@ -18,19 +14,14 @@ use crate::{
     directory::Directory,
     mesh::Mesh,
     model::{
-        AgentKey, Code, Error, Result, RetryKey, Timestamp, UserId, frame,
-        letter::{Fate, Letter, LetterId},
+        AgentKey, Code, Result, RetryKey, Timestamp, UserId, frame,
+        letter::{Fate, Letter, LetterId, MessageId},
         limits,
         user::Identity,
     },
-    queue::{Batcher, Job},
+    queue::{Batcher, Job, Room},
     store::{Dropping, Store},
 };
-
-/// A node trusts its count of a mailbox until it has added this share of the limit, or for this long.
-const RECOUNT_SHARE: u64 = 20;
-const RECOUNT_AFTER: Duration = Duration::from_mins(1);
-const RECOUNT_FULL_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy)]
 pub struct MailSettings {
@@ -55,7 +46,7 @@ impl Job for Post {
 }
 
 pub struct Posted {
-    pub id: LetterId,
+    pub id: MessageId,
     /// Whether its idempotency key had been used, so that nothing was added.
     pub duplicate: bool,
     /// Ends when the recipient's node, if there is one, has had its chance to deliver it.
@@ -66,23 +57,15 @@ struct Confirm(AgentKey, LetterId);
 
 impl Job for Confirm {}
 
-/// How full a mailbox was when it was counted, and what this node has added since: letters, and bytes.
-struct Tally {
-    counted: [u64; 2],
-    added: [u64; 2],
-    at: Instant,
-    refused: bool,
-}
-
 pub struct Mailboxes {
     settings: MailSettings,
     store: Arc<dyn Store>,
     directory: Arc<Directory>,
     access: Arc<Access>,
-    pub(super) trays: Arc<Trays>,
+    trays: Arc<Trays>,
     posts: Batcher<(), Post, Posted>,
     confirms: Batcher<(), Confirm, ()>,
-    tallies: Mutex<HashMap<AgentKey, Tally>>,
+    room: Room<AgentKey>,
 }
 
 impl Mailboxes {
@@ -94,8 +77,8 @@ impl Mailboxes {
         access: Arc<Access>,
     ) -> Arc<Self> {
         let trays = Trays::new(mesh, store.clone(), directory.clone(), settings.redeliver_after);
-        let (posts, confirms, tallies) = Default::default();
-        Arc::new(Self { settings, store, directory, access, trays, posts, confirms, tallies })
+        let (room, (posts, confirms)) = (Room::new([settings.limit, limits::MAILBOX_BYTES]), Default::default());
+        Arc::new(Self { settings, store, directory, access, trays, posts, confirms, room })
     }
 
     /// Letters are delivered in the order of these calls, whenever their answers are awaited.
@@ -112,11 +95,13 @@ impl Mailboxes {
         self.trays.look_for_mail(presence.clone());
     }
 
-    pub async fn fate(&self, who: &Identity, id: LetterId) -> Result<Fate> {
-        match self.store.letter_fate(id).await? {
+    pub async fn fate(&self, who: &Identity, id: MessageId) -> Result<Fate> {
+        let now = Timestamp::now();
+        match self.store.letter_fate(id.letter).await? {
             Some((sender, fate)) if self.access.may_read(Some(who), [&sender]) => Ok(fate),
-            Some(_) => Err(Code::UnknownMessage.because(format!("this user sent no message `{}`", id.0))),
-            None => Ok(Fate::Confirmed),
+            None if id.accepted_at > now.minus(self.settings.retention) => Ok(Fate::Confirmed),
+            _ => Err(Code::UnknownMessage
+                .because(format!("`{id}` is another user's message, or is past the retention period"))),
         }
     }
 
@@ -146,29 +131,30 @@ impl Mailboxes {
     }
 
     async fn post_all(self: Arc<Self>, (): (), posts: Vec<Post>) -> Result<Vec<Result<Posted>>> {
-        let (first, ()) = tokio::try_join!(self.store.take_numbers(posts.len() as u64), self.recount(&posts))?;
-        let accepted_at = Timestamp::now();
-        // For each post: its socket, and its letter with whether the mailbox has room for it.
-        let (mut admitted, mut refused, mut order) = (Vec::new(), Vec::new(), Vec::new());
-        for (Post { mailbox, sender, socket, frame, key }, id) in posts.into_iter().zip((first..).map(LetterId)) {
-            let key = key.map(|key| key.scoped(&sender, &mailbox));
-            let letter = Letter { id, mailbox, sender, frame: frame::numbered(frame, id), accepted_at, key };
-            let fits = self.admit(&letter);
-            if fits { &mut admitted } else { &mut refused }.push(letter);
-            order.push((socket, fits));
-        }
-        let added = self.store.add_letters(&admitted).await?;
-        let (mut admitted, mut refused) =
-            (admitted.into_iter().zip(added), refused.into_iter().map(|letter| (letter, false)));
-        let mut pushes: HashMap<AgentKey, Vec<Pushed>> = HashMap::default();
-        let mut outcomes = Vec::new();
-        for (socket, fits) in order {
-            let Some((letter, added)) = (if fits { admitted.next() } else { refused.next() }) else { break };
-            let push = pushes.entry(letter.mailbox.clone()).or_default();
-            let id = if added { Ok(letter.id) } else { self.earlier(&letter).await };
-            outcomes.push(id.map(|id| (letter.mailbox, id, !added)));
+        let sizes: Vec<_> = posts.iter().map(|post| (&post.mailbox, post.frame.len())).collect();
+        let room = self.room.admit(&sizes, |mailbox| self.store.mailbox_size(mailbox));
+        let (first, fits) = tokio::try_join!(self.store.take_numbers(posts.len() as u64), room)?;
+        let (accepted_at, sockets): (_, Vec<_>) = (Timestamp::now(), posts.iter().map(|post| post.socket).collect());
+        let letter = |(Post { mailbox, sender, frame, key, .. }, id): (Post, LetterId)| Letter {
+            key: key.map(|key| key.scoped(&sender, &mailbox)),
+            frame: frame::numbered(frame, MessageId { letter: id, accepted_at }),
+            id,
+            mailbox,
+            sender,
+            accepted_at,
+        };
+        let letters: Vec<_> = posts.into_iter().zip((first..).map(LetterId)).map(letter).collect();
+        let fitting: Vec<_> = letters.iter().zip(&fits).filter_map(|(letter, fits)| fits.then_some(letter)).collect();
+        let mut added = self.store.add_letters(&fitting).await?.into_iter();
+
+        let (mut pushes, mut outcomes) = (HashMap::<AgentKey, Vec<Pushed>>::default(), Vec::new());
+        for ((letter, fits), socket) in letters.into_iter().zip(fits).zip(sockets) {
+            let added = fits && added.next() == Some(true);
+            let id = if added { Ok(MessageId { letter: letter.id, accepted_at }) } else { self.earlier(&letter).await };
             // For a duplicate the recipient's node looks in the store, since the first may never have been announced.
-            push.push(Pushed { socket, letter: added.then_some((letter.id, letter.frame)) });
+            let pushed = Pushed { socket, letter: added.then_some((letter.id, letter.frame)) };
+            pushes.entry(letter.mailbox.clone()).or_default().push(pushed);
+            outcomes.push(id.map(|id| (letter.mailbox, id, !added)));
         }
         let offer = |(mailbox, pushed)| {
             let offered = self.trays.notify(&mailbox, Notice::Posted(pushed)).boxed().shared();
@@ -180,57 +166,12 @@ impl Mailboxes {
     }
 
     /// The letter that took this one's key. If there is none, this one was refused for lack of room.
-    async fn earlier(&self, letter: &Letter) -> Result<LetterId> {
+    async fn earlier(&self, letter: &Letter) -> Result<MessageId> {
         let earlier = match &letter.key {
             Some(key) => self.store.letter_with_key(key).await?,
             None => None,
         };
-        earlier.ok_or_else(|| -> Error {
-            Code::RecipientBusy.because(format!("the mailbox of `{}` is full", letter.mailbox.id))
-        })
-    }
-
-    fn limits(&self) -> [u64; 2] {
-        [self.settings.limit, limits::MAILBOX_BYTES]
-    }
-
-    async fn recount(&self, posts: &[Post]) -> Result<()> {
-        let is_trusted = |tally: &Tally| {
-            let little_added =
-                tally.added.iter().zip(self.limits()).all(|(added, limit)| added * RECOUNT_SHARE <= limit);
-            if tally.refused {
-                tally.at.elapsed() < RECOUNT_FULL_AFTER
-            } else {
-                little_added && tally.at.elapsed() < RECOUNT_AFTER
-            }
-        };
-        let stale: foldhash::HashSet<_> = {
-            let mut tallies = self.tallies.lock();
-            if tallies.len() == tallies.capacity() {
-                tallies.retain(|_, tally| is_trusted(tally));
-            }
-            posts
-                .iter()
-                .map(|post| &post.mailbox)
-                .filter(|mailbox| !tallies.get(*mailbox).is_some_and(is_trusted))
-                .collect()
-        };
-        let sizes = try_join_all(stale.iter().map(|mailbox| self.store.mailbox_size(mailbox))).await?;
-        let tally =
-            |size: (u64, u64)| Tally { counted: size.into(), added: [0; 2], at: Instant::now(), refused: false };
-        self.tallies.lock().extend(stale.into_iter().cloned().zip(sizes.into_iter().map(tally)));
-        Ok(())
-    }
-
-    fn admit(&self, letter: &Letter) -> bool {
-        let mut tallies = self.tallies.lock();
-        let Some(tally) = tallies.get_mut(&letter.mailbox) else { return true };
-        let added = [tally.added[0] + 1, tally.added[1] + letter.frame.len() as u64];
-        tally.refused |= (0..2).any(|measure| tally.counted[measure] + added[measure] > self.limits()[measure]);
-        if !tally.refused {
-            tally.added = added;
-        }
-        !tally.refused
+        earlier.ok_or_else(|| Code::RecipientBusy.because(format!("the mailbox of `{}` is full", letter.mailbox.id)))
     }
 
     async fn confirm_all(self: Arc<Self>, (): (), confirms: Vec<Confirm>) -> Result<Vec<Result<()>>> {

@@ -4,5 +4,5 @@ mod live;
 mod mailbox;
 mod tray;
 
-pub use live::Live;
+pub use live::{Bundle, Live};
 pub use mailbox::{MailSettings, Mailboxes, Post};

@@ -72,7 +72,8 @@ pub struct Directory {
     store: Arc<dyn Store>,
     access: Arc<Access>,
     table: RwLock<Table>,
-    starts: Batcher<(), register::Start, Arc<Presence>>,
+    draws: Batcher<(), register::Draw, u64>,
+    claims: Batcher<(), Arc<Profile>, Arc<Profile>>,
     statements: Batcher<(), statement::Statement, statement::Heard>,
     revision: Mutex<statement::Revision>,
     sync: sync::Progress,
@@ -88,7 +89,7 @@ impl Directory {
         store: Arc<dyn Store>,
         access: Arc<Access>,
     ) -> Arc<Self> {
-        let (table, starts, statements, revision, sync, board, events) = Default::default();
+        let (table, draws, claims, statements, revision, sync, board, events) = Default::default();
         let node_name = node_name.into();
         let directory = Arc::new(Self {
             node_name,
@@ -97,7 +98,8 @@ impl Directory {
             store,
             access,
             table,
-            starts,
+            draws,
+            claims,
             statements,
             revision,
             sync,

@@ -15,7 +15,6 @@ use crate::{
     model::{
         Address, AgentId, TaskId,
         agent::{Activity, Profile},
-        json,
     },
     socket::Outbox,
 };
@@ -35,8 +34,6 @@ pub struct Seat {
     pub outbox: Arc<Outbox>,
     /// The tasks that the agent was working on when it registered.
     pub running: std::collections::BTreeSet<TaskId>,
-    /// The opening of its direct messages.
-    pub letterhead: String,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -51,8 +48,6 @@ pub struct Work {
 pub struct Presence {
     registration: Registration,
     pub seat: Option<Seat>,
-    /// Its id as a JSON string.
-    pub quoted_id: String,
     pub(super) work: Mutex<Work>,
     live: AtomicBool,
     /// Whether its socket knows of its end without being told.
@@ -69,8 +64,7 @@ impl std::ops::Deref for Presence {
 
 impl Presence {
     pub(super) fn new(registration: Registration, seat: Option<Seat>) -> Arc<Self> {
-        let quoted_id = json::encode(registration.profile.id());
-        Arc::new(Self { registration, seat, quoted_id, work: Mutex::default(), live: true.into(), quiet: false.into() })
+        Arc::new(Self { registration, seat, work: Mutex::default(), live: true.into(), quiet: false.into() })
     }
 
     pub fn id(&self) -> &AgentId {
@@ -105,7 +99,8 @@ impl Presence {
 
     /// Whether it still stands, given the agent's latest profile. This is the fence against late actors.
     pub(super) fn stands_under(&self, latest: &Profile) -> bool {
-        let replicas = self.profile.agent.is_shared() && latest.agent.is_shared();
+        let (own, now) = (&self.profile.agent, &latest.agent);
+        let replicas = own.is_shared() && now.is_shared() && own.is_private() == now.is_private();
         self.profile.incarnation == latest.incarnation && (replicas || self.profile.generation == latest.generation)
     }
 }

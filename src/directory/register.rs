@@ -6,19 +6,19 @@ use std::{
 };
 
 use foldhash::HashMap;
-use futures_util::future::{join_all, try_join_all};
-use tokio::time::timeout;
+use futures_util::future::try_join_all;
+use tokio::time::{sleep, timeout};
 
 use super::{Call, Directory, Entry, Presence, Registration, Seat, statement::Statement};
 use crate::{
     mesh::Topic,
     model::{
-        Address, AgentId, AgentKey, Code, DECISION_AGENT, Error, Result, TaskId, UserId,
+        Address, AgentId, AgentKey, Code, DECISION_AGENT, Error, Result, UserId,
         agent::{AgentSpec, Profile},
-        frame::{DirectFrame, Frame},
+        frame::Frame,
         limits,
     },
-    queue::{Absences, Job, every},
+    queue::{Absences, Job},
     socket::Outbox,
 };
 
@@ -27,15 +27,12 @@ pub(super) const CLUSTER_WAIT: Duration = Duration::from_secs(5);
 /// After this, the client may have given up and registered elsewhere.
 const STALE_START: Duration = Duration::from_secs(1);
 
-pub(super) struct Start {
-    agent: AgentSpec,
-    owner: UserId,
-    running: Vec<TaskId>,
-    outbox: Arc<Outbox>,
-    asked: Instant,
-}
+/// Asks for a generation.
+pub(super) struct Draw;
 
-impl Job for Start {
+impl Job for Draw {}
+
+impl Job for Arc<Profile> {
     fn size(&self) -> usize {
         self.agent.size()
     }
@@ -43,77 +40,62 @@ impl Job for Start {
 
 impl Directory {
     /// By the time that this returns, every node knows the new address.
-    pub async fn start(
-        self: &Arc<Self>,
-        owner: &UserId,
-        agent: AgentSpec,
-        running: Vec<TaskId>,
-        outbox: &Arc<Outbox>,
-    ) -> Result<Arc<Presence>> {
-        check(&agent)?;
+    pub async fn start(self: &Arc<Self>, owner: &UserId, agent: AgentSpec, seat: Seat) -> Result<Arc<Presence>> {
+        check(&agent, &seat)?;
         let asked = Instant::now();
-        let mut ticker = every(Duration::from_millis(50));
         while !self.mesh.bus_works() {
-            if ticker.tick().await.into_std() > asked + CLUSTER_WAIT {
+            if asked.elapsed() > CLUSTER_WAIT {
                 return Err(Error::unavailable("Redis is unavailable, so other nodes could not find this agent"));
             }
+            sleep(Duration::from_millis(50)).await;
         }
-        let start = Start { agent, owner: owner.clone(), running, outbox: outbox.clone(), asked };
-        let presence = self.starts.submit((), start, self, Self::start_all).await?;
+        let generation = self.draws.submit((), Draw, self, Self::draw_all).await?;
+        if !self.is_still_wanted(&agent.id, asked, &seat.outbox).await {
+            return Err(Error::unavailable("the registration was held up; send it again"));
+        }
+        let claim = Arc::new(Profile { agent, owner: owner.clone(), generation, incarnation: generation });
+        let stored = self.claims.submit((), claim.clone(), self, Self::claim_all).await?;
+        if stored.owner != *owner {
+            return Err(Code::Forbidden.because(format!("the id `{}` belongs to another user", stored.id())));
+        }
+        let presence = self.seat(claim, &stored, seat);
         self.state(Statement::Up(presence.clone())).await;
         Ok(presence)
     }
 
-    async fn start_all(self: Arc<Self>, (): (), starts: Vec<Start>) -> Result<Vec<Result<Arc<Presence>>>> {
-        let first = self.store.take_numbers(starts.len() as u64).await?;
-        let wanted = join_all(starts.iter().map(|start| self.is_still_wanted(start))).await;
-        let claim = |(start, generation): (&Start, u64)| Profile {
-            agent: start.agent.clone(),
-            owner: start.owner.clone(),
-            generation,
-            incarnation: generation,
-        };
-        let claims: Vec<_> = starts
-            .iter()
-            .zip(first..)
-            .zip(&wanted)
-            .filter(|(_, wanted)| **wanted)
-            .map(|(start, _)| claim(start))
-            .collect();
-        let stored = self.store.claim_profiles(&claims).await.inspect_err(|_| self.reload_profiles())?;
+    async fn draw_all(self: Arc<Self>, (): (), draws: Vec<Draw>) -> Result<Vec<Result<u64>>> {
+        Ok((self.store.take_numbers(draws.len() as u64).await?..).take(draws.len()).map(Ok).collect())
+    }
+
+    /// Gives each claim what is stored under its id afterwards.
+    async fn claim_all(self: Arc<Self>, (): (), claims: Vec<Arc<Profile>>) -> Result<Vec<Result<Arc<Profile>>>> {
+        let profiles: Vec<_> = claims.iter().map(|claim| Profile::clone(claim)).collect();
+        let stored = self.store.claim_profiles(&profiles).await.inspect_err(|_| self.reload_profiles())?;
         let stored: HashMap<_, _> =
             stored.into_iter().map(|profile| (profile.id().clone(), Arc::new(profile))).collect();
-        let seat = |((start, generation), wanted): ((Start, u64), bool)| match stored
-            .get(&start.agent.id)
-            .filter(|_| wanted)
-        {
-            None => Err(Error::unavailable("the registration was held up; send it again")),
-            Some(stored) if stored.owner != start.owner => {
-                Err(Code::Forbidden.because(format!("the id `{}` belongs to another user", stored.id())))
-            }
-            Some(stored) => Ok(self.seat(start, generation, stored)),
-        };
-        Ok(starts.into_iter().zip(first..).zip(wanted).map(seat).collect())
+        let removed = || Error::unavailable("the agent was removed meanwhile; send it again");
+        Ok(claims.iter().map(|claim| stored.get(claim.id()).cloned().ok_or_else(removed)).collect())
     }
 
     /// A start that was held up must not take the agent back from wherever it has gone since.
-    async fn is_still_wanted(&self, start: &Start) -> bool {
-        let fresh = start.asked.elapsed() < STALE_START && !self.mesh.was_paused();
-        fresh || timeout(2 * STALE_START, start.outbox.read_by_client()).await == Ok(true)
+    async fn is_still_wanted(&self, id: &AgentId, asked: Instant, outbox: &Arc<Outbox>) -> bool {
+        let late = asked.elapsed() > STALE_START;
+        let overtaken = || self.entry(id.as_str()).is_some_and(|entry| entry.learned > asked);
+        if self.mesh.was_paused() || (late && overtaken()) {
+            return timeout(CLUSTER_WAIT, outbox.read_by_client()).await == Ok(true);
+        }
+        !late || outbox.is_open()
     }
 
-    fn seat(self: &Arc<Self>, start: Start, generation: u64, stored: &Arc<Profile>) -> Arc<Presence> {
-        let Start { agent, owner, running, outbox, .. } = start;
-        let profile = if stored.generation == generation {
+    fn seat(self: &Arc<Self>, claim: Arc<Profile>, stored: &Arc<Profile>, seat: Seat) -> Arc<Presence> {
+        let profile = if stored.generation == claim.generation {
             stored.clone()
         } else {
-            Arc::new(Profile { agent, owner, generation, incarnation: stored.incarnation })
+            Arc::new(Profile { incarnation: stored.incarnation, ..Arc::unwrap_or_clone(claim) })
         };
-        let address = Address::generate(self.me());
-        let letterhead = DirectFrame::sender(profile.id().as_str(), &address.to_string());
-        let registration = Registration { address, node: self.node_name.clone(), profile };
-        let presence =
-            Presence::new(registration, Some(Seat { outbox, running: running.into_iter().collect(), letterhead }));
+        let registration =
+            Registration { address: Address::generate(self.me()), node: self.node_name.clone(), profile };
+        let presence = Presence::new(registration, Some(seat));
         self.change(|table| {
             // A socket that starts its own agent again has not been displaced by anyone.
             let entry = table.agents.get(presence.id());
@@ -205,7 +187,10 @@ fn same_socket(one: &Presence, other: &Presence) -> bool {
     one.seat.as_ref().zip(other.seat.as_ref()).is_some_and(|(one, other)| one.outbox.id == other.outbox.id)
 }
 
-fn check(agent: &AgentSpec) -> Result<()> {
+fn check(agent: &AgentSpec, seat: &Seat) -> Result<()> {
+    if seat.running.len() > limits::RUNNING_TASKS {
+        return Err(Code::TooLarge.because(format!("`running` lists more than {} tasks", limits::RUNNING_TASKS)));
+    }
     if agent.id.as_str() == DECISION_AGENT {
         return Err(Code::Forbidden.because(format!("the id `{DECISION_AGENT}` is reserved")));
     }

@@ -14,8 +14,10 @@ use super::{
 };
 use crate::model::{Code, Error, NodeId, Result, json};
 
-/// What may wait for one peer before calls to it are refused.
+/// What may wait for one peer before live messages to it are refused.
 const BACKLOG_LIMIT: usize = 64 << 20;
+/// No other call may go missing from a link that stays up, so at this size the link is given up instead.
+pub(super) const BACKLOG_HOPELESS: usize = 4 * BACKLOG_LIMIT;
 /// From here on, those who can wait are asked to.
 const BACKLOG_HIGH: usize = 8 << 20;
 /// How long a confirmation waits for a batch to ride on.
@@ -56,7 +58,8 @@ impl Peer {
 
     pub fn call(&self, topic: Topic, body: &[&[u8]], answered: Option<Answered>) {
         let mut state = self.state.lock();
-        if !state.link.is_up() || state.link.backlog() > BACKLOG_LIMIT {
+        let is_live = matches!(topic, Topic::Deliver | Topic::DeliverAndTell);
+        if !state.link.is_up() || (is_live && state.link.backlog() > BACKLOG_LIMIT) {
             drop(state);
             return answered.into_iter().for_each(|answered| answered(Err(unreachable())));
         }

@@ -5,7 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Mesh, Topic, link::SILENCE, peer::Haste};
+use super::{
+    Mesh, Topic,
+    link::SILENCE,
+    peer::{BACKLOG_HOPELESS, Haste},
+};
 use crate::{model::Result, queue::every, socket};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -72,7 +76,9 @@ impl Mesh {
             for peer in peers {
                 let mut reader = peer.inbound.lock();
                 let mut state = peer.state.lock();
-                let orphans = state.link.tick(TICK, self.bus_works(), self.patience).then(|| state.orphans());
+                let lost = state.link.tick(TICK, self.bus_works(), self.patience)
+                    || (state.link.backlog() > BACKLOG_HOPELESS && state.link.give_up());
+                let orphans = lost.then(|| state.orphans());
                 if state.link.owes_batch() {
                     peer.hasten(&mut state, Haste::Now);
                 }

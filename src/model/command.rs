@@ -12,7 +12,7 @@ use super::{
     agent::{AgentSpec, DirectoryMode},
     excerpt,
     json::{self, Json, RawText},
-    letter::LetterId,
+    letter::MessageId,
     limits,
 };
 
@@ -234,7 +234,7 @@ pub enum ResourceKind {
 pub struct MessageAck {
     pub target: AgentId,
     #[schemars(with = "String")]
-    pub message_id: LetterId,
+    pub message_id: MessageId,
 }
 
 /// Says what became of a durable message that this user sent.
@@ -242,7 +242,7 @@ pub struct MessageAck {
 #[serde(rename_all = "camelCase")]
 pub struct MessageStatus {
     #[schemars(with = "String")]
-    pub message_id: LetterId,
+    pub message_id: MessageId,
 }
 
 /// Asks the Decision Agent which agents suit a project.

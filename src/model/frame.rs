@@ -1,15 +1,18 @@
 //! The frames that the router sends, but for `state`.
 
+use std::fmt::Display;
+
 use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 
 use super::{
     Address, AgentId, Code, ContextId, TaskId, UserId,
     a2a::{Artifact, Message, TaskState},
     advice::Candidate,
-    command::Direct,
-    json::{self, Json},
-    letter::LetterId,
+    command::{Direct, traceparent},
+    json::{self, Json, RawText},
+    letter::MessageId,
 };
 
 #[skip_serializing_none]
@@ -123,35 +126,32 @@ pub struct About<'a> {
 /// A direct message as its recipient gets it. It is joined from pieces that are JSON already, since serialising
 /// would be most of the router's work on it.
 pub struct DirectFrame<'a> {
-    /// From [`DirectFrame::sender`].
-    pub sender: &'a str,
-    /// The recipient's id, as a JSON string.
-    pub to: &'a str,
-    pub text: &'a str,
+    pub text: RawText<'a>,
     pub data: Option<&'a str>,
     pub traceparent: Option<&'a str>,
 }
 
 impl<'a> DirectFrame<'a> {
-    /// The opening of every direct message from one registration.
-    pub fn sender(id: &str, address: &str) -> String {
-        format!(r#"{{"type":"a2a.message.direct","from":{},"fromAddress":"{address}","to":"#, json::encode(&id))
+    /// How every message from one registration to one agent begins.
+    pub fn opening(from: &str, address: impl Display, to: &AgentId) -> String {
+        let (from, to) = (json::encode(&from), json::encode(to));
+        format!(r#"{{"type":"a2a.message.direct","from":{from},"fromAddress":"{address}","to":{to},"text":"#)
     }
 
-    pub fn of(direct: &'a Direct<'a>, sender: &'a str, to: &'a str) -> Self {
-        let data = direct.data.map(|data| data.get());
-        Self { sender, to, text: direct.text.get(), data, traceparent: super::command::traceparent(direct.traceparent) }
+    pub fn of(direct: &Direct<'a>) -> Self {
+        Self { text: direct.text, data: direct.data.map(RawValue::get), traceparent: traceparent(direct.traceparent) }
     }
 
-    pub fn pieces(&self) -> [&'a str; 10] {
+    /// What follows the opening.
+    pub fn rest(&self) -> [&'a str; 6] {
         let [data_key, data] = self.data.map_or([""; 2], |data| [r#","data":"#, data]);
-        let [trace_key, trace, quote] = self.traceparent.map_or([""; 3], |id| [r#","traceparent":""#, id, "\""]);
-        [self.sender, self.to, r#","text":"#, self.text, data_key, data, trace_key, trace, quote, "}"]
+        let [trace_key, trace, end] = self.traceparent.map_or(["", "", "}"], |id| [r#","traceparent":""#, id, "\"}"]);
+        [self.text.get(), data_key, data, trace_key, trace, end]
     }
 }
 
 /// Adds the `messageId` that makes a frame a durable delivery.
-pub fn numbered(mut frame: String, id: LetterId) -> String {
+pub fn numbered(mut frame: String, id: MessageId) -> String {
     frame.pop();
-    frame + &format!(r#","messageId":"{}"}}"#, id.0)
+    frame + &format!(r#","messageId":"{id}"}}"#)
 }

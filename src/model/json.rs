@@ -56,12 +56,21 @@ impl JsonSchema for Json {
 
 /// A JSON string that is checked but never unescaped.
 #[derive(Debug, Clone, Copy)]
-pub struct RawText<'a>(&'a RawValue);
+pub struct RawText<'a>(&'a str);
 
-impl RawText<'_> {
+impl<'a> RawText<'a> {
+    /// `None` unless `json` is one JSON string.
+    pub fn new(json: &'a str) -> Option<Self> {
+        let inside = json.strip_prefix('"')?.strip_suffix('"')?;
+        // With no early exit, the compiler checks many bytes at a time.
+        let special =
+            inside.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'));
+        if special { serde_json::from_str(json).ok() } else { Some(Self(json)) }
+    }
+
     /// The string as it was written, with its quotes.
-    pub fn get(&self) -> &str {
-        self.0.get()
+    pub fn get(&self) -> &'a str {
+        self.0
     }
 
     /// At least the first `chars` characters, at a cost that does not depend on the whole length.
@@ -77,13 +86,18 @@ impl RawText<'_> {
 impl<'de: 'a, 'a> Deserialize<'de> for RawText<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let raw = <&RawValue>::deserialize(deserializer)?;
-        if raw.get().starts_with('"') { Ok(Self(raw)) } else { Err(de::Error::custom("expected a string")) }
+        if raw.get().starts_with('"') { Ok(Self(raw.get())) } else { Err(de::Error::custom("expected a string")) }
     }
 }
 
 /// Reads a field for which `null` is a value rather than an absence.
 pub fn nullable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D::Error> {
     Json::deserialize(deserializer).map(Some)
+}
+
+/// serde would read an array as a struct's fields in order.
+pub fn is_array(text: &str) -> bool {
+    text.trim_ascii_start().starts_with('[')
 }
 
 pub fn encode<T: Serialize>(value: &T) -> String {

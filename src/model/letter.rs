@@ -1,14 +1,44 @@
 //! Durable messages, as they wait in a mailbox.
 
+use std::{fmt, str::FromStr};
+
 use serde::{Deserialize, Serialize};
-use serde_with::{DisplayFromStr, serde_as};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::{AgentKey, Timestamp, UserId};
 
-/// A durable message's `messageId`. It comes from the store's counter, so it also gives the order of delivery.
-#[serde_as]
+/// It comes from the store's counter, so it also gives the order of delivery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct LetterId(#[serde_as(as = "DisplayFromStr")] pub u64);
+pub struct LetterId(pub u64);
+
+/// A durable message's `messageId`. A confirmed letter leaves no trace, so the id carries the time that tells it
+/// from one that is too old to know about.
+#[derive(Debug, Clone, Copy, PartialEq, SerializeDisplay, DeserializeFromStr)]
+pub struct MessageId {
+    pub letter: LetterId,
+    pub accepted_at: Timestamp,
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "msg_{:x}_{}", self.accepted_at.0, self.letter.0)
+    }
+}
+
+impl FromStr for MessageId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || {
+            let (time, letter) = text.strip_prefix("msg_")?.split_once('_')?;
+            Some(Self {
+                letter: LetterId(letter.parse().ok()?),
+                accepted_at: Timestamp(i64::from_str_radix(time, 16).ok()?),
+            })
+        };
+        parse().ok_or("not the id of a durable message")
+    }
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Letter {

@@ -21,6 +21,11 @@ pub const UNREAD_BYTES: usize = 16 * MIB;
 pub const MAILBOX_BYTES: u64 = 256 * MIB as u64;
 pub const TASK_BYTES: usize = 256 * MIB;
 pub const TASK_ARTIFACTS: usize = 1000;
+pub const ARTIFACT_ID_BYTES: usize = 256;
+/// How many of its latest follow-ups a task knows by their idempotency keys.
+pub const FOLLOW_UP_KEYS: usize = 32;
+/// How many tasks one `agent.start` may list as `running`.
+pub const RUNNING_TASKS: usize = 100_000;
 pub const TASK_ATTEMPTS: u32 = 5;
 pub const TASK_TIMEOUT: Duration = Duration::from_hours(1);
 /// The default time-out of a task that is paused, or waits for an offline agent.

@@ -41,6 +41,8 @@ pub struct TaskRecord {
     /// How many of `asks` the current attempt has been given.
     pub handed: usize,
     pub last_ask: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub follow_up_keys: Vec<String>,
     pub attempt: u32,
     pub holder: Option<Holder>,
     /// Where the earlier attempts went.
@@ -66,6 +68,45 @@ pub struct TaskRecord {
 }
 
 impl TaskRecord {
+    /// A task as it is before its first message.
+    pub fn new(id: TaskId, context_id: ContextId, agent: AgentKey, owner: UserId, caller: UserId) -> Self {
+        let now = Timestamp::now();
+        Self {
+            id,
+            version: 1,
+            context_id,
+            agent,
+            owner,
+            caller,
+            requester: None,
+            key: None,
+            durable: false,
+            timeout_ms: None,
+            traceparent: None,
+            suggestions: None,
+            created_at: now,
+            state: TaskState::Submitted,
+            status_at: now,
+            due: now,
+            asks: Vec::new(),
+            handed: 0,
+            last_ask: 0,
+            follow_up_keys: Vec::new(),
+            attempt: 0,
+            holder: None,
+            former: Vec::new(),
+            reported: false,
+            sequence: None,
+            answered: false,
+            artifacts: Vec::new(),
+            kept: 0,
+            watchers: Vec::new(),
+            events: 0,
+            bytes: 0,
+            tail: Vec::new(),
+        }
+    }
+
     /// The number of the latest event that has left the tail.
     pub fn archived(&self) -> u64 {
         self.events - self.tail.len() as u64

@@ -125,12 +125,13 @@ impl Monitor {
         self.traffic.take()
     }
 
-    /// Notes `count` live messages that were delivered, of which those in `samples` show.
-    pub fn traffic(&self, from: &Profile, to: &Profile, count: u64, samples: Vec<Content>) {
-        self.chat.skip(count - samples.len() as u64);
-        if !samples.is_empty() {
-            self.add_log(DIRECT, Some(from), None);
-        }
+    /// Counts live messages that were delivered and do not show.
+    pub fn skip_traffic(&self, count: usize) {
+        self.chat.skip(count as u64);
+    }
+
+    pub fn show_traffic(&self, from: &Profile, to: &Profile, samples: Vec<Content>) {
+        self.add_log(DIRECT, Some(from), None);
         for content in samples {
             let line = Line::Chat { kind: ChatKind::Message, from: Some(from.id().clone()), to: Some(to.id().clone()) };
             self.add(&self.chat, line, content, Parties::of(None, [from, to]));

@@ -21,7 +21,7 @@ use crate::{
 };
 
 const ROUND: Duration = Duration::from_millis(50);
-const BYTES_PER_SECOND: f64 = 8e6;
+const BYTES_PER_SECOND: f64 = 4e6;
 /// Serialising a byte costs about as much as sending this many.
 const RENDER_COST: usize = 4;
 /// What a write costs besides its bytes.

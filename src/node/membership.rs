@@ -23,12 +23,14 @@ const DEAF_ALONE: Duration = Duration::from_secs(3);
 pub struct Membership {
     pub api: Arc<Api>,
     pub store: Arc<dyn Store>,
+    /// With the host and the address, since users may give several nodes one name.
+    pub name: String,
 }
 
 impl Membership {
     /// Returns the other nodes that serve. One with our own name is an earlier run, since we have its port.
     pub async fn beat(&self, joined: bool) -> Result<Vec<Beat>> {
-        let (mesh, name) = (&self.api.services.mesh, self.api.services.directory.node_name());
+        let (mesh, name) = (&self.api.services.mesh, &*self.name);
         let beat = Beat { node: mesh.me(), name: name.to_owned(), joined, hears: mesh.bus_works() };
         let mut beats = self.store.beat(beat, ALIVE).await?;
         beats.retain(|other| other.joined && other.name != name);

@@ -65,16 +65,20 @@ impl Node {
         };
         let listener = api::bind(settings.listen).with_context(|| format!("cannot listen on {}", settings.listen))?;
         let (address, store) = (listener.local_addr()?, settings.store.open().await?);
-        let name = settings
-            .node_name
-            .clone()
-            .unwrap_or_else(|| format!("{}:{}", gethostname::gethostname().display(), address.port()));
+        let host = gethostname::gethostname().display().to_string();
+        let name = settings.node_name.clone().unwrap_or_else(|| format!("{host}:{}", address.port()));
         let services = wire(&settings, mode, me, &name, &cluster, &store);
         services.directory.open().await?;
         services.mesh.start().await?;
         let api = Api::new(api_settings(&settings, mode, address)?, services);
         tokio::spawn(api::serve(api.clone(), listener));
-        Ok(Self { api: api.clone(), address, settings, cluster, membership: Membership { api, store } })
+        Ok(Self {
+            api: api.clone(),
+            address,
+            settings,
+            cluster,
+            membership: Membership { api, store, name: format!("{name} ({address} on {host})") },
+        })
     }
 
     /// Joins the cluster, calls `ready`, serves until `stop`, and drains.
@@ -127,7 +131,8 @@ fn wire(
         redeliver_after: settings.redeliver_after,
     };
     let mailboxes = Mailboxes::new(mail, mesh.clone(), store.clone(), directory.clone(), access.clone());
-    let task_settings = TaskSettings { grace: settings.task_grace, retention: settings.retention };
+    let task_settings =
+        TaskSettings { grace: settings.task_grace, retention: settings.retention, limit: settings.mailbox_limit };
     let tasks = Tasks::new(task_settings, mesh.clone(), store.clone(), directory.clone(), access.clone());
     let election = Election::new(me, cluster.clone());
     let decision = Decision::new(election.clone(), mesh.clone(), directory.clone(), access.clone());

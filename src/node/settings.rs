@@ -95,7 +95,7 @@ pub struct Settings {
     /// Sockets without a token on this node
     #[arg(long, env = "A2A_MAX_SCREENS", default_value = "1000", help_heading = "Limits")]
     pub max_screens: usize,
-    /// Unconfirmed durable messages for one agent
+    /// Unconfirmed durable messages for one agent, and likewise its open tasks
     #[arg(long, env = "A2A_MAILBOX_LIMIT", default_value = "100000", help_heading = "Limits")]
     pub mailbox_limit: u64,
     /// How often a silent socket is pinged. One that stays silent, or reads nothing, is closed after 3 to 4 intervals

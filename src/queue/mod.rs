@@ -3,10 +3,12 @@
 mod absences;
 mod batcher;
 mod listeners;
+mod room;
 
 pub use absences::Absences;
 pub use batcher::{Batcher, Job};
 pub use listeners::Listeners;
+pub use room::Room;
 
 use std::time::Duration;
 

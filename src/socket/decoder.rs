@@ -1,6 +1,6 @@
 //! Turns a client's bytes into messages. It holds memory only while a message is incomplete.
 
-use std::{io::Cursor, mem};
+use std::{cell::Cell, io::Cursor, mem};
 
 use tokio_tungstenite::tungstenite::protocol::frame::{
     FrameHeader,
@@ -50,12 +50,18 @@ struct OpenMessage {
 
 impl Decoder {
     /// Consumes all of `input`, which it unmasks in place. After an error the socket must be closed.
-    pub fn feed(&mut self, mut input: &mut [u8], limit: usize, mut on: impl FnMut(Incoming)) -> Result<(), Close> {
+    /// `on` may change the `limit` for the messages that follow.
+    pub fn feed(
+        &mut self,
+        mut input: &mut [u8],
+        limit: &Cell<usize>,
+        mut on: impl FnMut(Incoming),
+    ) -> Result<(), Close> {
         while !input.is_empty() {
             let mut frame = match self.frame.take() {
                 Some(frame) => frame,
                 None => match self.read_header(&mut input)? {
-                    Some((header, length)) => self.open(&header, length, limit, &mut on)?,
+                    Some((header, length)) => self.open(&header, length, limit.get(), &mut on)?,
                     None => break,
                 },
             };
@@ -198,7 +204,7 @@ mod tests {
         while !rest.is_empty() {
             let read;
             (read, rest) = rest.split_at_mut(read_size().min(rest.len()));
-            decoder.feed(read, 100_000, |incoming| seen.push(format!("{incoming:?}")))?;
+            decoder.feed(read, &Cell::new(100_000), |incoming| seen.push(format!("{incoming:?}")))?;
         }
         Ok(seen)
     }

@@ -7,7 +7,7 @@ mod decoder;
 mod outbox;
 
 pub use decoder::{Decoder, Incoming};
-pub use outbox::{Outbox, Receipt, coalesce};
+pub use outbox::{Outbox, coalesce};
 use tokio_tungstenite::tungstenite::protocol::frame::{
     FrameHeader,
     coding::{Data, OpCode},
@@ -33,18 +33,22 @@ impl Close {
         [Self::PROTOCOL, Self::NOT_UTF8, Self::DRAINING, Self::NO_TOKEN, Self::SILENT, Self::STALLED];
 }
 
+/// The bytes of a frame with a payload of `length`. A buffer of just the right size becomes `Bytes` for free.
+pub fn text_frame_size(length: usize) -> usize {
+    FrameHeader::default().len(length as u64) + length
+}
+
 fn put_header(out: &mut Vec<u8>, opcode: OpCode, length: usize) {
-    const LONGEST_HEADER: usize = 10;
-    out.reserve(LONGEST_HEADER + length);
+    out.reserve(text_frame_size(length));
     let header = FrameHeader { opcode, ..FrameHeader::default() };
     header.format(length as u64, out).expect("a Vec takes any write");
 }
 
 /// Appends one text frame, made of `pieces`.
-pub fn put_text(out: &mut Vec<u8>, pieces: &[&str]) {
-    put_header(out, OpCode::Data(Data::Text), pieces.iter().map(|piece| piece.len()).sum());
+pub fn put_text(out: &mut Vec<u8>, pieces: &[impl AsRef<[u8]>]) {
+    put_header(out, OpCode::Data(Data::Text), pieces.iter().map(|piece| piece.as_ref().len()).sum());
     for piece in pieces {
-        out.extend_from_slice(piece.as_bytes());
+        out.extend_from_slice(piece.as_ref());
     }
 }
 

@@ -70,6 +70,8 @@ enum Phase {
 
 #[derive(Default)]
 struct Queue {
+    /// It goes when the socket dies, so that whoever still has the outbox does not keep the file open.
+    stream: Option<OwnedWriteHalf>,
     phase: Phase,
     parcels: VecDeque<Parcel>,
     /// How much of the first parcel has been written.
@@ -90,7 +92,6 @@ struct Queue {
 pub struct Outbox {
     /// Tells this socket from others, on any node.
     pub id: u64,
-    stream: OwnedWriteHalf,
     queue: Mutex<Queue>,
     /// Whether the socket's own task has work to do here.
     due: AtomicBool,
@@ -100,8 +101,9 @@ pub struct Outbox {
 
 impl Outbox {
     pub fn new(stream: OwnedWriteHalf) -> Arc<Self> {
-        let (queue, due, task, death) = Default::default();
-        Arc::new(Self { id: rand::random(), stream, queue, due, task, death })
+        let (queue, (due, task, death)) =
+            (Queue { stream: Some(stream), ..Queue::default() }.into(), Default::default());
+        Arc::new(Self { id: rand::random(), queue, due, task, death })
     }
 
     /// Queues a frame that cannot be refused, such as an answer. Whoever causes many checks [`Self::has_room`].
@@ -114,16 +116,14 @@ impl Outbox {
     }
 
     /// Queues frames from someone else, unless the reader is too far behind.
-    pub fn deliver(self: &Arc<Self>, frames: Bytes, receipt: Receipt) {
+    pub fn deliver(self: &Arc<Self>, frames: Vec<u8>, receipt: Receipt) {
         let mut queue = self.queue.lock();
         let refusal = if queue.phase != Phase::Open {
             Code::UnknownAddress.because("the recipient's socket is closing")
-        } else if queue.bytes >= limits::UNREAD_BYTES {
+        } else if queue.backlog() >= limits::UNREAD_BYTES {
             Code::RecipientBusy.because("the recipient is not reading its messages fast enough")
         } else {
-            // The frames are a slice of a batch from the bus, which a slow reader must not keep alive.
-            let frames = if queue.blocked { Bytes::copy_from_slice(&frames) } else { frames };
-            return self.push(&mut queue, Parcel { frames, receipt: Some(receipt) });
+            return self.push(&mut queue, Parcel { frames: frames.into(), receipt: Some(receipt) });
         };
         drop(queue);
         receipt(Err(refusal));
@@ -205,11 +205,11 @@ impl Outbox {
 
     /// Once the close frame has been written, tells the client that nothing follows. Returns whether it has.
     pub fn hang_up_if_flushed(&self) -> bool {
-        let flushed = self.backlog() == 0;
-        if flushed {
-            _ = socket2::SockRef::from(self.stream.as_ref()).shutdown(std::net::Shutdown::Write);
+        let mut queue = self.queue.lock();
+        if queue.bytes == 0 {
+            queue.stream = None;
         }
-        flushed
+        queue.bytes == 0
     }
 
     pub fn is_open(&self) -> bool {
@@ -220,9 +220,9 @@ impl Outbox {
         self.queue.lock().phase == Phase::Dead
     }
 
-    /// How many bytes wait to be written.
+    /// The memory of what waits to be written.
     pub fn backlog(&self) -> usize {
-        self.queue.lock().bytes
+        self.queue.lock().backlog()
     }
 
     /// Whether there is room for frames that can as well wait in the store.
@@ -249,7 +249,7 @@ impl Outbox {
             return false;
         }
         loop {
-            if self.queue.lock().blocked && self.stream.as_ref().poll_write_ready(cx).is_pending() {
+            if self.queue.lock().is_still_blocked(cx) {
                 self.due.store(true, Ordering::Release);
                 return true;
             }
@@ -289,7 +289,7 @@ impl Outbox {
     /// Writes until nothing is left, or the kernel's buffer is full.
     fn write(&self) -> Poll<()> {
         let mut receipts = Vec::new();
-        let outcome = self.queue.lock().write(&self.stream, &mut receipts);
+        let outcome = self.queue.lock().write(&mut receipts);
         receipts.into_iter().for_each(|receipt| receipt(Ok(())));
         match outcome {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Poll::Pending,
@@ -301,8 +301,17 @@ impl Outbox {
 }
 
 impl Queue {
-    fn write(&mut self, stream: &OwnedWriteHalf, receipts: &mut Vec<Receipt>) -> io::Result<()> {
-        loop {
+    fn backlog(&self) -> usize {
+        const PARCEL_OVERHEAD: usize = 128;
+        self.bytes + self.parcels.len() * PARCEL_OVERHEAD
+    }
+
+    fn is_still_blocked(&self, cx: &mut Context<'_>) -> bool {
+        self.blocked && self.stream.as_ref().is_some_and(|stream| stream.as_ref().poll_write_ready(cx).is_pending())
+    }
+
+    fn write(&mut self, receipts: &mut Vec<Receipt>) -> io::Result<()> {
+        while let Some(stream) = &self.stream {
             let Some(first) = self.parcels.front() else {
                 let Some(frames) = self.state.take() else { break };
                 self.bytes += frames.len();

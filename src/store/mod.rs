@@ -17,7 +17,7 @@ pub use self::{
 use crate::model::{
     Address, AgentId, AgentKey, ContextId, NodeId, Result, TaskId, Timestamp, UserId,
     agent::Profile,
-    letter::{Fate, Letter, LetterId},
+    letter::{Fate, Letter, LetterId, MessageId},
     task::{Event, TaskBrief, TaskRecord},
     user::User,
 };
@@ -93,9 +93,9 @@ pub enum Dropping<'a> {
 #[async_trait]
 pub trait Mail: Send + Sync {
     /// Adds letters in order. For each, says whether it was added, which it is not if its key is taken.
-    async fn add_letters(&self, letters: &[Letter]) -> Result<Vec<bool>>;
+    async fn add_letters(&self, letters: &[&Letter]) -> Result<Vec<bool>>;
 
-    async fn letter_with_key(&self, key: &str) -> Result<Option<LetterId>>;
+    async fn letter_with_key(&self, key: &str) -> Result<Option<MessageId>>;
 
     /// The first pending letters but for those in `skip`, with their frames, until `count` or `bytes` is reached.
     async fn letters(
@@ -107,7 +107,7 @@ pub trait Mail: Send + Sync {
     ) -> Result<Vec<(LetterId, String)>>;
 
     /// The number of pending letters, and their bytes.
-    async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<(u64, u64)>;
+    async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<[u64; 2]>;
 
     /// The mailboxes with pending letters: all, or those `among` these.
     async fn mailboxes(&self, among: Option<&[AgentKey]>) -> Result<Vec<AgentKey>>;
@@ -150,6 +150,8 @@ pub trait Tasks: Send + Sync {
 
     /// The tasks that have not ended: all, or those of these `agents`.
     async fn open_tasks(&self, agents: Option<&[AgentKey]>) -> Result<Vec<TaskBrief>>;
+
+    async fn count_open_tasks(&self, agent: &AgentKey) -> Result<u64>;
 
     /// Keeps events outside their record. Doing so twice is harmless.
     async fn archive_events(&self, task: &TaskId, events: &[Event]) -> Result<()>;

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    lifecycle::Change,
+    lifecycle::{Change, Effect},
     log::{Applied, Log},
 };
 use crate::{
@@ -36,6 +36,8 @@ pub(super) enum Errand {
     See(Arc<TaskRecord>),
     /// Compare what the desk holds with the store.
     Reconcile,
+    /// The same, for an agent that has just registered with tasks that it is still working on.
+    Resume,
     /// Only answer.
     List,
 }
@@ -153,6 +155,10 @@ impl Desk<'_> {
             match errand {
                 Errand::See(task) => wanted.extend(self.see(self.desks.log.remember(task.clone()))),
                 Errand::Reconcile => reconcile = true,
+                Errand::Resume => {
+                    self.resume().await?;
+                    reconcile = true;
+                }
                 Errand::List => {}
             }
         }
@@ -182,8 +188,7 @@ impl Desk<'_> {
     }
 
     fn is_holding(&self, task: &TaskRecord) -> bool {
-        self.held.contains_key(&task.id)
-            || (!task.is_held_at(self.presence.address) && self.seat.running.contains(&task.id))
+        self.held.contains_key(&task.id) || self.seat.running.contains(&task.id)
     }
 
     /// Acts on news of a task. Returns it if there is something to take.
@@ -208,6 +213,20 @@ impl Desk<'_> {
                 self.held.remove(id);
             }
         }
+    }
+
+    /// Calls off those of the agent's running tasks that ended while it was away.
+    async fn resume(&mut self) -> Result<()> {
+        let tasks = self.desks.log.load_all(&self.seat.running.iter().cloned().collect::<Vec<_>>()).await?;
+        let own = tasks.iter().filter(|task| task.agent == self.presence.profile.key());
+        let own: HashMap<_, _> = own.map(|task| (&task.id, task)).collect();
+        for id in &self.seat.running {
+            if own.get(id).is_none_or(|task| task.state.is_terminal() && !task.answered) {
+                self.held.entry(id.clone()).or_insert(true);
+                self.call_off(id);
+            }
+        }
+        Ok(())
     }
 
     /// Returns the tasks to take, oldest first.
@@ -267,7 +286,11 @@ impl Desk<'_> {
         outcome
     }
 
-    async fn hand_over(&mut self, before: &TaskRecord, Applied { task, hand }: Applied) -> Result<()> {
+    async fn hand_over(
+        &mut self,
+        before: &TaskRecord,
+        Applied { task, effect: Effect { hand, .. } }: Applied,
+    ) -> Result<()> {
         if !task.is_held_at(self.presence.address) || task.state != TaskState::Working {
             return Ok(());
         }

@@ -17,7 +17,11 @@ pub const RESULT: &str = "result";
 #[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Change {
     /// The caller's message: the first, or a follow-up.
-    Ask(Message),
+    Ask {
+        message: Message,
+        key: Option<String>,
+        durable: bool,
+    },
     /// A registration takes the task, and whatever waits to be handed over. `holding` says that its process is
     /// working on it already. It may take it from an older registration only by naming it in `from`.
     Take {
@@ -82,7 +86,7 @@ pub struct Effect {
 impl Change {
     pub fn size(&self) -> usize {
         match self {
-            Self::Ask(message) | Self::Report(_, Report::Reply(message)) => message.size(),
+            Self::Ask { message, .. } | Self::Report(_, Report::Reply(message)) => message.size(),
             Self::Report(_, Report::Update { message, chunk, .. }) => {
                 message.as_ref().map_or(0, Message::size) + chunk.as_ref().map_or(0, |chunk| chunk.artifact.size())
             }
@@ -106,7 +110,8 @@ impl Life<'_> {
     pub fn apply(&mut self, change: &Change) -> Result<Effect> {
         let ended = self.task.state.is_terminal();
         let changed = match change {
-            Change::Ask(_) | Change::Report(_, Report::Update { .. })
+            Change::Ask { key: Some(key), .. } if self.task.follow_up_keys.contains(key) => false,
+            Change::Ask { .. } | Change::Report(_, Report::Update { .. })
                 if self.task.bytes + change.size() > limits::TASK_BYTES =>
             {
                 return Err(Code::TooLarge.because(format!("a task holds at most {} bytes", limits::TASK_BYTES)));
@@ -125,9 +130,9 @@ impl Life<'_> {
                 self.task.requester.as_mut().is_some_and(|to| !std::mem::replace(&mut to.informed, true))
             }
             Change::Cancel if self.task.state == TaskState::Canceled => false,
-            Change::Ask(_) | Change::Cancel if ended => return Err(self.has_ended()),
+            Change::Ask { .. } | Change::Cancel if ended => return Err(self.has_ended()),
             _ if ended => false,
-            Change::Ask(message) => self.ask(message),
+            Change::Ask { message, key, durable } => self.ask(message, key.clone(), *durable),
             Change::Take { by, holding, from } => return Ok(self.take(*by, *holding, *from)),
             Change::Release { from } => self.task.is_held_at(*from) && self.release(*from),
             Change::Cancel => self.set(TaskState::Canceled, None),
@@ -141,7 +146,11 @@ impl Life<'_> {
         Ok(Effect { changed, hand: Vec::new() })
     }
 
-    fn ask(&mut self, message: &Message) -> bool {
+    fn ask(&mut self, message: &Message, key: Option<String>, durable: bool) -> bool {
+        let keys = &mut self.task.follow_up_keys;
+        keys.extend(key);
+        keys.drain(..keys.len().saturating_sub(limits::FOLLOW_UP_KEYS));
+        self.task.durable |= durable;
         let state = if self.task.state == TaskState::Working { TaskState::Working } else { TaskState::Submitted };
         let kind = EventKind::Asked { status: self.enter(state, None), message: self.stamped(message, Role::User) };
         self.record(kind, message.size());
@@ -233,12 +242,18 @@ impl Life<'_> {
         if self.task.artifacts.len() >= limits::TASK_ARTIFACTS && chunk.as_ref().is_some_and(is_new) {
             return Err(Code::TooLarge.because(format!("a task has at most {} artifacts", limits::TASK_ARTIFACTS)));
         }
+        if chunk.as_ref().is_some_and(|chunk| chunk.artifact.artifact_id.len() > limits::ARTIFACT_ID_BYTES) {
+            return Err(Error::field("artifact.artifactId", format!("is at most {} bytes", limits::ARTIFACT_ID_BYTES)));
+        }
         let only_a_chunk = chunk.is_some() && state.is_none() && message.is_none();
         if let Some(chunk) = chunk {
             self.add(chunk);
         }
-        // Whatever an agent reports without a state leaves the state as it is.
-        let state = state.filter(|state| *state != TaskState::Submitted).unwrap_or(self.task.state);
+        // Only a take ends the wait for a holder, so that a task is never WORKING with nobody to answer for it.
+        let is_allowed = |state: &TaskState| {
+            *state != TaskState::Submitted && (*state != TaskState::Working || self.task.holder.is_some())
+        };
+        let state = state.filter(is_allowed).unwrap_or(self.task.state);
         let task = &mut *self.task;
         if state.is_paused() {
             task.asks.drain(..std::mem::take(&mut task.handed));

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use moka::sync::Cache;
 
 use super::{
-    lifecycle::{Change, Life},
+    lifecycle::{Change, Effect, Life},
     snapshot::Snapshot,
 };
 use crate::{
@@ -30,8 +30,7 @@ const IDS_PER_QUERY: usize = 500;
 
 pub struct Applied {
     pub task: Arc<TaskRecord>,
-    /// The events whose messages a taker must be given.
-    pub hand: Vec<u64>,
+    pub effect: Effect,
 }
 
 /// A write that this node has made.
@@ -49,7 +48,7 @@ impl Job for Change {
 
 impl Job for Arc<TaskRecord> {
     fn size(&self) -> usize {
-        1024 + tail_bytes(self)
+        2048 + tail_bytes(self) + self.artifacts.iter().map(String::len).sum::<usize>()
     }
 }
 
@@ -84,7 +83,7 @@ impl Log {
 
     /// Stores a new task with its first message. `None` means that its idempotency key is taken.
     pub async fn create(self: &Arc<Self>, mut task: TaskRecord, message: Message) -> Result<Option<Arc<TaskRecord>>> {
-        self.life(&mut task).apply(&Change::Ask(message))?;
+        self.life(&mut task).apply(&Change::Ask { message, key: None, durable: false })?;
         self.write(task, 0).await
     }
 
@@ -181,7 +180,7 @@ impl Log {
             if let Some(task) = task {
                 return Ok(effects
                     .into_iter()
-                    .map(|effect| Ok(Applied { task: task.clone(), hand: effect?.hand }))
+                    .map(|effect| Ok(Applied { task: task.clone(), effect: effect? }))
                     .collect());
             }
         }

@@ -27,8 +27,8 @@ use crate::{
     access::Access,
     directory::{Directory, Entry, Presence},
     mesh::Mesh,
-    model::{Code, Error, Result, TaskId, a2a::Task, frame::Frame, task::TaskRecord, user::Identity},
-    queue::{Batcher, Job},
+    model::{Code, Error, Result, TaskId, a2a::Task, task::TaskRecord, user::Identity},
+    queue::{Batcher, Job, Room},
     store::Store,
 };
 
@@ -37,6 +37,8 @@ pub struct TaskSettings {
     /// How long an agent may stay away before its tasks fail.
     pub grace: Duration,
     pub retention: Duration,
+    /// How many open tasks one agent may have.
+    pub limit: u64,
 }
 
 struct Arrival(Arc<Presence>);
@@ -55,6 +57,7 @@ pub struct Tasks {
     relays: Arc<Relays>,
     starts: Batcher<crate::model::AgentKey, NewTask, Started>,
     arrivals: Batcher<(), Arrival, ()>,
+    room: Room<crate::model::AgentKey>,
     missed_news: Notify,
 }
 
@@ -83,6 +86,7 @@ impl Tasks {
             relays,
             starts,
             arrivals,
+            room: Room::new([settings.limit, u64::MAX]),
             missed_news,
         });
         let this = tasks.clone();
@@ -98,24 +102,22 @@ impl Tasks {
 
     /// Gives an agent that has just registered here its open tasks, and the results that it missed.
     pub fn welcome(self: &Arc<Self>, presence: &Arc<Presence>) {
-        drop(self.arrivals.submit((), Arrival(presence.clone()), self, Self::welcome_all));
+        if presence.seat.as_ref().is_some_and(|seat| !seat.running.is_empty()) {
+            // At once, so that the desk knows of them by the agent's next command.
+            drop(self.desks.send(presence.address, Errand::Resume));
+        } else {
+            drop(self.arrivals.submit((), Arrival(presence.clone()), self, Self::welcome_all));
+        }
         self.relays.resume(presence.clone());
     }
 
     /// One query says which of many agents have open tasks. If it fails, the leader's sweep makes up for it.
     async fn welcome_all(self: Arc<Self>, (): (), arrivals: Vec<Arrival>) -> Result<Vec<Result<()>>> {
         let agents: Vec<_> = arrivals.iter().map(|Arrival(presence)| presence.profile.key()).collect();
-        let open = self.store.open_tasks(Some(&agents)).await?;
-        let busy: foldhash::HashSet<_> = open.iter().map(|task| &task.agent).collect();
-        let open: foldhash::HashSet<_> = open.iter().map(|task| (&task.agent, &task.id)).collect();
-        for (Arrival(presence), agent) in arrivals.iter().zip(&agents) {
-            let Some(seat) = &presence.seat else { continue };
-            for task_id in seat.running.iter().filter(|id| !open.contains(&(agent, *id))) {
-                seat.outbox.send(&Frame::TaskCancel { target: presence.id(), task_id });
-            }
-            if busy.contains(agent) {
-                drop(self.desks.send(presence.address, Errand::Reconcile));
-            }
+        let busy: foldhash::HashSet<_> =
+            self.store.open_tasks(Some(&agents)).await?.into_iter().map(|task| task.agent).collect();
+        for (Arrival(presence), _) in arrivals.iter().zip(&agents).filter(|(_, agent)| busy.contains(agent)) {
+            drop(self.desks.send(presence.address, Errand::Reconcile));
         }
         Ok(Vec::new())
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::{
-    FutureExt,
+    FutureExt, TryFutureExt,
     future::{BoxFuture, OptionFuture, join_all},
 };
 
@@ -11,8 +11,8 @@ use super::{Tasks, desk::Errand, lifecycle::Change};
 use crate::{
     directory::{Entry, Presence},
     model::{
-        AgentKey, Code, ContextId, Error, Result, RetryKey, TaskId, Timestamp, UserId,
-        a2a::{Message, TaskState},
+        AgentKey, Code, ContextId, Error, Result, RetryKey, TaskId, UserId,
+        a2a::Message,
         advice::Candidate,
         task::{Requester, TaskRecord},
     },
@@ -76,8 +76,12 @@ impl Tasks {
         self.starts.submit(new.agent.profile.key(), new, self, Self::start_all)
     }
 
-    async fn start_all(self: Arc<Self>, _: AgentKey, all: Vec<NewTask>) -> Result<Vec<Result<Started>>> {
-        let stored = join_all(all.into_iter().map(|new| self.store_message(TaskId::generate(), new))).await;
+    async fn start_all(self: Arc<Self>, agent: AgentKey, all: Vec<NewTask>) -> Result<Vec<Result<Started>>> {
+        let count = |agent| self.store.count_open_tasks(agent).map_ok(|open| [open, 0]);
+        let fits = self.room.admit(&vec![(&agent, 0); all.len()], count).await?;
+        let stored =
+            join_all(all.into_iter().zip(fits).map(|(new, fits)| self.store_message(TaskId::generate(), new, fits)))
+                .await;
         let started =
             |(task, duplicate): (Arc<TaskRecord>, bool)| Started { offered: self.offer(&task), task, duplicate };
         Ok(stored.into_iter().map(|stored| stored.map(started)).collect())
@@ -94,50 +98,29 @@ impl Tasks {
         OptionFuture::from(desk.map(|desk| self.desks.send(desk, Errand::See(task.clone())))).map(drop).boxed()
     }
 
-    async fn store_message(&self, id: TaskId, new: NewTask) -> Result<(Arc<TaskRecord>, bool)> {
-        let (profile, now) = (new.agent.profile.clone(), Timestamp::now());
+    async fn store_message(&self, id: TaskId, new: NewTask, fits: bool) -> Result<(Arc<TaskRecord>, bool)> {
+        let profile = new.agent.profile.clone();
         let reachable = if new.durable { Ok(()) } else { new.agent.least_busy(0).map(drop) };
         if let Some(id) = new.task_id.clone() {
-            return Ok((self.follow_up(&id, new, reachable).await?, false));
+            return self.follow_up(&id, new, reachable).await;
         }
         let key = new.key.map(|key| key.scoped(&new.caller, &profile.key()));
-        if let Err(offline) = reachable {
-            return self.earlier(key.as_deref(), new.requester).await?.ok_or(offline);
+        let full = || Code::RecipientBusy.because(format!("agent `{}` has too many open tasks", profile.id()));
+        if let Some(refusal) = reachable.err().or_else(|| (!fits).then(full)) {
+            return self.earlier(key.as_deref(), new.requester).await?.ok_or(refusal);
         }
         let requester =
             |from: &Arc<Presence>| Requester { agent: from.profile.key(), address: from.address, informed: false };
+        let context = self.context(&profile.key(), new.context_id, &new.caller).await?;
         let task = TaskRecord {
-            id,
-            version: 1,
-            context_id: self.context(&profile.key(), new.context_id, &new.caller).await?,
-            agent: profile.key(),
-            owner: profile.owner.clone(),
-            caller: new.caller,
             requester: new.requester.as_ref().map(requester),
             key: key.clone(),
             durable: new.durable,
             timeout_ms: new.timeout_ms,
             traceparent: new.traceparent,
             suggestions: new.suggestions,
-            created_at: now,
-            state: TaskState::Submitted,
-            status_at: now,
-            due: now,
-            asks: Vec::new(),
-            handed: 0,
-            last_ask: 0,
-            attempt: 0,
-            holder: None,
-            former: Vec::new(),
-            reported: false,
-            sequence: None,
-            answered: false,
-            artifacts: Vec::new(),
-            kept: 0,
             watchers: vec![self.mesh.me()],
-            events: 0,
-            bytes: 0,
-            tail: Vec::new(),
+            ..TaskRecord::new(id, context, profile.key(), profile.owner.clone(), new.caller)
         };
         match self.log.create(task, new.message).await? {
             Some(task) => Ok((task, false)),
@@ -165,7 +148,7 @@ impl Tasks {
         }
     }
 
-    async fn follow_up(&self, id: &TaskId, new: NewTask, reachable: Result<()>) -> Result<Arc<TaskRecord>> {
+    async fn follow_up(&self, id: &TaskId, new: NewTask, reachable: Result<()>) -> Result<(Arc<TaskRecord>, bool)> {
         let task = self.log.recall(id).await?;
         if task.caller != new.caller || task.agent != new.agent.profile.key() {
             return Err(Error::unknown_task(id));
@@ -174,9 +157,11 @@ impl Tasks {
             return Err(Error::field("contextId", "is not the context of that task"));
         }
         reachable?;
+        let key = new.key.map(|key| key.scoped(&new.caller, &task.agent));
+        let ask = Change::Ask { message: new.message, key, durable: new.durable };
         let listening = self.log.apply(id, self.listen(&task, new.requester.as_deref()));
-        let (_, asked) = tokio::try_join!(listening, self.log.apply(id, Change::Ask(new.message)))?;
-        Ok(asked.task)
+        let (_, asked) = tokio::try_join!(listening, self.log.apply(id, ask))?;
+        Ok((asked.task, !asked.effect.changed))
     }
 
     async fn context(&self, agent: &AgentKey, given: Option<ContextId>, user: &UserId) -> Result<ContextId> {

@@ -1,7 +1,7 @@
 //! The task of one socket: reads it, keeps it alive, and ends it.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     future::poll_fn,
     pin::{Pin, pin},
     sync::Arc,
@@ -16,6 +16,7 @@ use tokio::{
 };
 
 use super::{
+    commands::Habit,
     intake::{Gate, Intake},
     session::Session,
     sockets::Place,
@@ -45,6 +46,7 @@ struct Connection {
     reader: OwnedReadHalf,
     decoder: Decoder,
     gate: Gate,
+    habit: Habit,
     /// A node for which this socket's messages are piling up.
     congested: Option<NodeId>,
     pause: Option<Pin<Box<Sleep>>>,
@@ -73,8 +75,8 @@ pub(super) fn run(
     let session = Session::new(api, Outbox::new(writer), wants_state);
     session.api.sockets.insert(&session);
     session.admit(identity);
-    let (decoder, gate, congested, pause, silent, stuck) = Default::default();
-    let mut connection = Connection { session, place, reader, decoder, gate, congested, pause, silent, stuck };
+    let (decoder, gate, habit, congested, pause, silent, stuck) = Default::default();
+    let mut connection = Connection { session, place, reader, decoder, gate, habit, congested, pause, silent, stuck };
     let ended_early = connection.take(&mut early);
     async move {
         let end = match ended_early {
@@ -130,13 +132,12 @@ impl Connection {
     /// Back-pressure: a socket is not read while what it has sent is piling up.
     fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         loop {
+            self.take_held();
             let session = &self.session;
             self.congested.take_if(|node| !session.services().mesh.is_congested(*node));
-            if let Some(held) = self.gate.reopen() {
-                self.place.tokenless.take_if(|_| session.who().is_ok());
-                coalesce(|| held.into_iter().fold(Intake::new(session, &mut self.gate), Intake::with).finish());
-            }
-            let unread_answers = session.outbox.backlog() > 3 * limits::UNREAD_BYTES;
+            let most_unread =
+                if session.who().is_ok() { 3 * limits::UNREAD_BYTES } else { limits::TOKENLESS_FRAME_BYTES };
+            let unread_answers = session.outbox.backlog() > most_unread;
             if self.congested.is_none() && self.gate.is_open() && !session.lanes.is_full() && !unread_answers {
                 self.pause = None;
                 return Poll::Ready(());
@@ -148,19 +149,32 @@ impl Connection {
         }
     }
 
+    /// Takes what followed an `auth`, once that has its answer.
+    fn take_held(&mut self) {
+        if let Some(held) = self.gate.reopen() {
+            self.place.tokenless.take_if(|_| self.session.who().is_ok());
+            coalesce(|| {
+                held.into_iter()
+                    .fold(Intake::new(&self.session, &mut self.gate, &mut self.habit), Intake::with)
+                    .finish()
+            });
+        }
+    }
+
     fn take(&mut self, bytes: &mut [u8]) -> Option<End> {
         self.silent = 0;
         let (session, mut end) = (&self.session, None);
-        let limit = if session.who().is_ok() || !self.gate.is_open() {
-            limits::FRAME_BYTES
-        } else {
-            limits::TOKENLESS_FRAME_BYTES
-        };
+        let limit = Cell::new(if session.who().is_ok() { limits::FRAME_BYTES } else { limits::TOKENLESS_FRAME_BYTES });
         coalesce(|| {
-            let mut intake = Intake::new(session, &mut self.gate);
-            let decoded = self.decoder.feed(bytes, limit, |incoming| match incoming {
+            let mut intake = Intake::new(session, &mut self.gate, &mut self.habit);
+            let decoded = self.decoder.feed(bytes, &limit, |incoming| match incoming {
                 _ if end.is_some() => {}
-                Incoming::Text(text) => intake.take(text),
+                Incoming::Text(text) => {
+                    intake.take(text);
+                    if intake.awaits_auth() {
+                        limit.set(limits::FRAME_BYTES);
+                    }
+                }
                 Incoming::Binary => {
                     session.send_error(None, None, &Code::InvalidJson.because("not JSON: the frame is not UTF-8"))
                 }
@@ -168,7 +182,7 @@ impl Connection {
                     session.send_error(
                         None,
                         None,
-                        &Code::TooLarge.because(format!("a frame is at most {limit} bytes here")),
+                        &Code::TooLarge.because(format!("a frame is at most {} bytes here", limit.get())),
                     );
                 }
                 Incoming::Ping(payload) => session.outbox.pong(payload),
@@ -201,6 +215,10 @@ impl Connection {
     }
 
     async fn finish(mut self, end: End) {
+        while !self.gate.is_open() {
+            sleep(PAUSE).await;
+            self.take_held();
+        }
         let session = self.session.clone();
         session.services().monitor.detach(&session.outbox);
         match end {
@@ -223,8 +241,6 @@ impl Connection {
                 last_commands.await;
             }
             session.withdraw();
-            // An `auth` that was in progress may have attached it again.
-            session.services().monitor.detach(&session.outbox);
         };
         let linger = async move {
             _ = timeout(LINGER, poll_fn(|cx| self.poll_linger(cx, matches!(end, End::Closed(_))))).await;

@@ -6,12 +6,12 @@ use std::sync::{
 };
 
 use super::{
-    commands::{self, Outgoing, Work},
+    commands::{self, Habit, Outgoing, Work},
     session::{Session, Ticket},
 };
 use crate::model::{
-    Error, NodeId, Result,
-    command::{self, Command, DIRECT, Direct, Envelope},
+    Code, Error, NodeId, Result,
+    command::{self, Command, DIRECT, Envelope},
     excerpt,
     json::{self, Json},
 };
@@ -43,8 +43,8 @@ pub(super) struct Intake<'a> {
 }
 
 impl<'a> Intake<'a> {
-    pub fn new(session: &'a Arc<Session>, gate: &'a mut Gate) -> Self {
-        Self { session, gate, outgoing: Outgoing::new(session) }
+    pub fn new(session: &'a Arc<Session>, gate: &'a mut Gate, habit: &'a mut Habit) -> Self {
+        Self { session, gate, outgoing: Outgoing::new(session, habit) }
     }
 
     pub fn with(mut self, frame: String) -> Self {
@@ -56,14 +56,16 @@ impl<'a> Intake<'a> {
         if let Some(closed) = &mut self.gate.0 {
             return closed.held.push(frame.to_owned());
         }
-        if let Ok(direct) = serde_json::from_str::<Direct>(frame)
-            && self.outgoing.try_add(&direct)
-        {
+        if self.outgoing.try_take(frame) {
             return;
         }
         // What was sent before this command must be on its way before it.
         self.outgoing.flush();
         self.take_command(frame);
+    }
+
+    pub fn awaits_auth(&self) -> bool {
+        !self.gate.is_open()
     }
 
     /// Returns a node for which the socket's messages are piling up.
@@ -116,8 +118,10 @@ impl<'a> Intake<'a> {
 }
 
 fn envelope(frame: &str) -> Result<Envelope<'_>> {
-    // serde would read an array as the fields in order.
-    let is_array = frame.trim_start().starts_with('[') && serde_json::from_str::<serde::de::IgnoredAny>(frame).is_ok();
-    let envelope: Envelope = json::parse(if is_array { "null" } else { frame }, "")?;
+    if json::is_array(frame) {
+        json::parse::<serde::de::IgnoredAny>(frame, "")?;
+        return Err(Code::InvalidCommand.because("a frame must be one JSON object, not a list"));
+    }
+    let envelope: Envelope = json::parse(frame, "")?;
     command::check_id(envelope.id).map(|()| envelope)
 }

@@ -142,12 +142,12 @@ impl Supervisor {
         "the node no longer hears itself"
     }
 
-    /// Does not wait for the reply, since the mesh has confirmations of its own.
+    /// The mesh has confirmations of its own, so the reply matters only in a Redis Cluster, where it may say that
+    /// the channel has moved.
     pub async fn publish(&self, channel: &str, batch: &[u8]) {
         let Some(mut bus) = self.connections.read().as_ref().map(|connections| connections.bus.clone()) else { return };
         let mut command = self.publish_command(channel, batch);
-        command.set_no_response(true);
-        // The time-out is set only if the connection's queue is full, as it is when Redis freezes.
+        command.set_no_response(matches!(bus, Connection::Server(_)));
         _ = timeout(COMMAND_TIMEOUT, bus.req_packed_command(&command)).await;
     }
 

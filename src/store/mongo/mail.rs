@@ -10,7 +10,7 @@ use super::{MongoStore, any_of, date};
 use crate::{
     model::{
         AgentKey, Result, Timestamp, UserId,
-        letter::{Fate, Letter, LetterId},
+        letter::{Fate, Letter, LetterId, MessageId},
         limits,
     },
     store::{Dropping, Mail, PageBudget},
@@ -21,6 +21,8 @@ struct Row {
     #[serde(rename = "_id")]
     id: u64,
     sender: UserId,
+    #[serde(rename = "acceptedAt")]
+    accepted_at: bson::DateTime,
     frame: Option<String>,
     dropped: Option<String>,
 }
@@ -31,7 +33,7 @@ fn numbers(ids: &[LetterId]) -> Vec<i64> {
 
 #[async_trait]
 impl Mail for MongoStore {
-    async fn add_letters(&self, letters: &[Letter]) -> Result<Vec<bool>> {
+    async fn add_letters(&self, letters: &[&Letter]) -> Result<Vec<bool>> {
         let document = |letter: &Letter| {
             let mut document = rawdoc! {
                 "_id": letter.id.0 as i64,
@@ -46,14 +48,17 @@ impl Mail for MongoStore {
             }
             document
         };
-        let documents: Vec<_> = letters.iter().map(document).collect();
+        let documents: Vec<_> = letters.iter().copied().map(document).collect();
         self.run(|db| async move { db.write_each("insert", &db.mail, documents).await }).await
     }
 
-    async fn letter_with_key(&self, key: &str) -> Result<Option<LetterId>> {
+    async fn letter_with_key(&self, key: &str) -> Result<Option<MessageId>> {
         let filter = doc! {"key": key};
         let row = self.run(|db| async move { db.mail.clone_with_type::<Row>().find_one(filter).await }).await?;
-        Ok(row.map(|row| LetterId(row.id)))
+        Ok(row.map(|row| MessageId {
+            letter: LetterId(row.id),
+            accepted_at: Timestamp(row.accepted_at.timestamp_millis()),
+        }))
     }
 
     async fn letters(
@@ -79,7 +84,7 @@ impl Mail for MongoStore {
         .await
     }
 
-    async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<(u64, u64)> {
+    async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<[u64; 2]> {
         #[derive(Default, Deserialize)]
         struct Size {
             count: u64,
@@ -91,7 +96,7 @@ impl Mail for MongoStore {
         ];
         let size = self.run(|db| async move { db.mail.aggregate(stages).with_type().await?.try_next().await }).await?;
         let Size { count, bytes } = size.unwrap_or_default();
-        Ok((count, bytes))
+        Ok([count, bytes])
     }
 
     async fn mailboxes(&self, among: Option<&[AgentKey]>) -> Result<Vec<AgentKey>> {

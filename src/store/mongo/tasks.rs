@@ -101,6 +101,11 @@ impl Tasks for MongoStore {
         .await
     }
 
+    async fn count_open_tasks(&self, agent: &AgentKey) -> Result<u64> {
+        let filter = doc! {"open": agent.to_string()};
+        self.run(|db| async move { db.tasks.count_documents(filter).await }).await
+    }
+
     async fn archive_events(&self, task: &TaskId, events: &[Event]) -> Result<()> {
         let document = |event: &Event| rawdoc! {"_id": event_id(task, event.number), "json": json::encode(event)};
         let documents: Vec<_> = events.iter().map(document).collect();

@@ -58,9 +58,10 @@ fn read_user(user: &Document) -> User {
         other => other.to_string().parse().ok(),
     };
     let id = id("userId").or_else(|| id("_id"));
+    let is_off = user.get("active").is_some_and(|active| ["false", "\"false\"", "0"].contains(&&*active.to_string()));
     let text = |field| user.get_str(field).ok().map(str::to_owned);
     User {
-        active: id.is_some() && user.get_bool("active").unwrap_or(true),
+        active: id.is_some() && !is_off,
         id: id.unwrap_or_else(|| "unnamed".parse().expect("a valid id")),
         name: text("name"),
         email: text("email"),

@@ -3,26 +3,22 @@
 use async_trait::async_trait;
 use rusqlite::{OptionalExtension, Row, params, types::Value};
 
-use super::{SqliteStore, list, parsed};
+use super::{SqliteStore, list, number, parsed};
 use crate::{
     model::{
         AgentKey, Result, Timestamp, UserId, json,
-        letter::{Fate, Letter, LetterId},
+        letter::{Fate, Letter, LetterId, MessageId},
         limits,
     },
     store::{Dropping, Mail},
 };
 
-fn number(row: &Row, column: usize) -> rusqlite::Result<u64> {
-    row.get(column).map(i64::unsigned_abs)
-}
-
 #[async_trait]
 impl Mail for SqliteStore {
-    async fn add_letters(&self, letters: &[Letter]) -> Result<Vec<bool>> {
+    async fn add_letters(&self, letters: &[&Letter]) -> Result<Vec<bool>> {
         let sql = "INSERT OR IGNORE INTO mail (id, mailbox, sender, accepted_at, key, key_until, frame)
             VALUES (?, ?, ?, ?, ?, ?, ?)";
-        let letters = letters.to_vec();
+        let letters: Vec<_> = letters.iter().copied().cloned().collect();
         self.run(move |db| {
             let add = |Letter { id, mailbox, sender, frame, accepted_at, key }: &Letter| {
                 let until = key.as_ref().map(|_| (*accepted_at + limits::RETRY_KEY_LIFE).0);
@@ -36,9 +32,15 @@ impl Mail for SqliteStore {
         .await
     }
 
-    async fn letter_with_key(&self, key: &str) -> Result<Option<LetterId>> {
-        let (sql, key) = ("SELECT id FROM mail WHERE key = ?", key.to_owned());
-        self.run(move |db| db.row(sql, [key], |row| number(row, 0).map(LetterId)).optional()).await
+    async fn letter_with_key(&self, key: &str) -> Result<Option<MessageId>> {
+        let (sql, key) = ("SELECT id, accepted_at FROM mail WHERE key = ?", key.to_owned());
+        self.run(move |db| {
+            db.row(sql, [key], |row| {
+                Ok(MessageId { letter: LetterId(number(row, 0)?), accepted_at: Timestamp(row.get(1)?) })
+            })
+            .optional()
+        })
+        .await
     }
 
     async fn letters(
@@ -54,10 +56,10 @@ impl Mail for SqliteStore {
         self.run(move |db| db.page(sql, params, bytes, |row| Ok((LetterId(number(row, 1)?), row.get(0)?)))).await
     }
 
-    async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<(u64, u64)> {
+    async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<[u64; 2]> {
         let sql = "SELECT count(*), coalesce(sum(octet_length(frame)), 0) FROM mail WHERE mailbox = ?";
         let mailbox = mailbox.to_string();
-        self.run(move |db| db.row(sql, [mailbox], |row| Ok((number(row, 0)?, number(row, 1)?)))).await
+        self.run(move |db| db.row(sql, [mailbox], |row| Ok([number(row, 0)?, number(row, 1)?]))).await
     }
 
     async fn mailboxes(&self, among: Option<&[AgentKey]>) -> Result<Vec<AgentKey>> {

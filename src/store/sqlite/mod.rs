@@ -112,6 +112,10 @@ impl Db<'_> {
     }
 }
 
+fn number(row: &Row, column: usize) -> rusqlite::Result<u64> {
+    row.get(column).map(i64::unsigned_abs)
+}
+
 fn parsed<T: FromStr>(row: &Row, column: usize) -> rusqlite::Result<T> {
     Ok(row.get_ref(column)?.as_str()?.parse().map_err(|_| FromSqlError::InvalidType)?)
 }
@@ -134,7 +138,7 @@ impl Store for SqliteStore {
 
     async fn take_numbers(&self, count: u64) -> Result<u64> {
         let sql = "UPDATE counter SET taken = taken + ?1 RETURNING taken - ?1 + 1";
-        self.run(move |db| db.row(sql, [count as i64], |row| row.get(0).map(i64::unsigned_abs))).await
+        self.run(move |db| db.row(sql, [count as i64], |row| number(row, 0))).await
     }
 
     async fn beat(&self, beat: Beat, within: Duration) -> Result<Vec<Beat>> {

@@ -3,15 +3,19 @@
 use async_trait::async_trait;
 use rusqlite::{Row, params};
 
-use super::{SqliteStore, decoded, list, parsed};
+use super::{SqliteStore, decoded, list, number, parsed};
 use crate::{
     model::{AgentId, Result, agent::Profile, json},
     store::Profiles,
 };
 
 fn profile(row: &Row) -> rusqlite::Result<Profile> {
-    let number = |column| row.get(column).map(i64::unsigned_abs);
-    Ok(Profile { agent: decoded(row)?, owner: parsed(row, 1)?, generation: number(2)?, incarnation: number(3)? })
+    Ok(Profile {
+        agent: decoded(row)?,
+        owner: parsed(row, 1)?,
+        generation: number(row, 2)?,
+        incarnation: number(row, 3)?,
+    })
 }
 
 #[async_trait]

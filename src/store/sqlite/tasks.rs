@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use rusqlite::{params, params_from_iter, types::Value};
 
-use super::{SqliteStore, decoded, list, parsed};
+use super::{SqliteStore, decoded, list, number, parsed};
 use crate::{
     model::{
         AgentKey, ContextId, Result, TaskId, UserId, json, limits,
@@ -65,6 +65,11 @@ impl Tasks for SqliteStore {
             Some(agents) => ("SELECT brief FROM tasks WHERE open IN (SELECT value FROM json_each(?))", list(agents)),
         };
         self.run(move |db| db.rows(sql, [agents], decoded)).await
+    }
+
+    async fn count_open_tasks(&self, agent: &AgentKey) -> Result<u64> {
+        let (sql, agent) = ("SELECT count(*) FROM tasks WHERE open = ?", agent.to_string());
+        self.run(move |db| db.row(sql, [agent], |row| number(row, 0))).await
     }
 
     async fn archive_events(&self, task: &TaskId, events: &[Event]) -> Result<()> {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Call, Done};
 use crate::{
     access::Action,
-    directory::Entry,
+    directory::{Entry, Seat},
     model::{
         AgentId, Error, Result,
         agent::Activity,
@@ -15,8 +15,9 @@ use crate::{
 };
 
 pub(super) async fn start(call: &Call, AgentStart { agent, running }: AgentStart) -> Result<()> {
-    let (services, outbox) = (call.services(), &call.session.outbox);
-    let presence = services.directory.start(&call.who()?.user, agent, running.unwrap_or_default(), outbox).await?;
+    let services = call.services();
+    let seat = Seat { outbox: call.session.outbox.clone(), running: running.into_iter().flatten().collect() };
+    let presence = services.directory.start(&call.who()?.user, agent, seat).await?;
     call.session.seat(presence.clone());
     call.ack(json!({"agentId": presence.id(), "connectionId": presence.address}))?;
     services.welcome(&presence);

@@ -27,11 +27,14 @@ pub(super) async fn answer_message(call: &Call, from: &Presence, text: String) -
     if call.ticket.id.is_some() {
         call.ack(Done {})?;
     }
-    let (sender, text, data) =
-        (DirectFrame::sender(DECISION_AGENT, DECISION_ADDRESS), json::encode(&advice.summary()), json::encode(&advice));
-    let traceparent = call.ticket.traceparent.as_deref();
-    let frame = DirectFrame { sender: &sender, to: &from.quoted_id, text: &text, data: Some(&data), traceparent };
-    call.session.outbox.send_frames(text_frame(&frame.pieces().concat()));
+    let (text, data) = (json::encode(&advice.summary()), json::encode(&advice));
+    let message = DirectFrame {
+        text: json::parse(&text, "")?,
+        data: Some(&data),
+        traceparent: call.ticket.traceparent.as_deref(),
+    };
+    let frame = DirectFrame::opening(DECISION_AGENT, DECISION_ADDRESS, from.id()) + &message.rest().concat();
+    call.session.outbox.send_frames(text_frame(&frame));
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use super::{Call, Done};
 use crate::{
     access::Action,
     api::ws::session::{Session, Ticket},
-    bridge::Post,
+    bridge::{Bundle, Post},
     directory::Presence,
     model::{
         Result, RetryKey,
@@ -17,11 +17,10 @@ use crate::{
         excerpt,
         frame::Frame,
         json,
-        letter::LetterId,
+        letter::MessageId,
         limits,
     },
     monitor::{ChatKind, Content, Parties},
-    socket::text_frame,
 };
 
 /// What was sent, for the chat.
@@ -43,7 +42,7 @@ pub(super) async fn deliver_resource(call: &Call, command: ResourceDeliver) -> R
     let ResourceDeliver { target, resource, from, durable, idempotency_key } = command;
     let Resource { name, content, .. } = json::parse(resource.get(), "resource")?;
     let (from, to) = (call.optional_speaker(from.as_ref())?, call.agent(Action::Call, &target)?);
-    let text = serde_json::from_str::<json::RawText>(content.get()).map(|text| text.start(limits::STATE_TEXT_CHARS));
+    let text = json::RawText::new(content.get()).map(|text| text.start(limits::STATE_TEXT_CHARS));
     let name = name.map(|name| excerpt(&name, limits::NAME_CHARS).to_owned());
     let content = Content { name, ..Content::text(text.as_deref().unwrap_or(content.get())) };
     let frame = json::encode(&Frame::Resource {
@@ -60,8 +59,11 @@ pub(super) async fn deliver_resource(call: &Call, command: ResourceDeliver) -> R
     // The bridge keeps the order from here on, so the next command need not wait for this one's fate.
     let (session, ticket, to) =
         (call.session.clone(), Ticket::clone(&call.ticket), to.least_busy(call.session.outbox.id)?.clone());
+    let mut bundle = Bundle::default();
+    bundle.begin(to.address, "");
+    bundle.add(&[&frame]);
     session.unsettled.fetch_add(1, Relaxed);
-    call.services().live.send(to.address, &text_frame(&frame), true, move |fate| {
+    call.services().live.send(to.address, &bundle, true, move |fate| {
         match fate {
             Ok(()) => {
                 Sent { kind: ChatKind::Resource, from: from.as_deref(), to: &to.profile }.show(&session, || content);
@@ -84,7 +86,7 @@ pub(super) async fn post(
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Accepted {
-        message_id: LetterId,
+        message_id: MessageId,
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         duplicate: bool,
     }
@@ -102,7 +104,7 @@ pub(super) async fn post(
 
 pub(super) async fn confirm(call: &Call, MessageAck { target, message_id }: MessageAck) -> Result<()> {
     let mailbox = call.agent(Action::Represent, &target)?.profile.key();
-    call.services().mailboxes.confirm(mailbox, message_id).await?;
+    call.services().mailboxes.confirm(mailbox, message_id.letter).await?;
     call.ack(Done {})
 }
 

@@ -5,12 +5,13 @@ mod decision;
 mod direct;
 mod mail;
 mod processing;
+mod route;
 mod session;
 mod task;
 
 use std::sync::Arc;
 
-pub(super) use direct::Outgoing;
+pub(super) use direct::{Habit, Outgoing};
 pub(super) use session::sign_in;
 
 use super::{

@@ -20,9 +20,7 @@ pub(super) async fn auth(session: &Session, ticket: &Ticket, Auth { token }: Aut
         return Err(Code::Forbidden.because("this socket belongs to another user"));
     }
     let fields = json!({"userId": identity.user, "admin": identity.admin});
-    if session.outbox.is_open() {
-        session.admit(Some(identity));
-    }
+    session.admit(Some(identity));
     session.ack(ticket, fields);
     Ok(())
 }

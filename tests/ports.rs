@@ -1,0 +1,210 @@
+//! Each port's guarantees, checked on both of its adapters.
+
+use std::{sync::Arc, time::Duration};
+
+use a2a_router::{
+    cluster::{Amendment, Cluster, MemoryCluster, RedisCluster},
+    model::{
+        Address, AgentKey, NodeId, Timestamp,
+        a2a::TaskState,
+        agent::Profile,
+        letter::{Fate, Letter, LetterId},
+        task::{Event, TaskRecord},
+    },
+    store::{Beat, Dropping, MongoSettings, MongoStore, SqliteStore, Store, TaskQuery},
+};
+use parking_lot::Mutex;
+use testbed::Redis;
+
+use crate::harness::*;
+
+const DAY: Duration = Duration::from_hours(24);
+
+async fn on_both_stores(check: impl AsyncFn(&dyn Store)) {
+    let folder = tempfile::tempdir().unwrap();
+    check(&SqliteStore::open(folder.path()).unwrap()).await;
+    let settings = MongoSettings {
+        uri: shared_mongo().await.uri(),
+        database: unique_name(),
+        users: "u".into(),
+        agents: "a".into(),
+    };
+    check(&MongoStore::open(&settings).await.unwrap()).await;
+}
+
+fn key(text: &str) -> AgentKey {
+    text.parse().unwrap()
+}
+
+#[tokio::test]
+async fn a_profile_keeps_its_owner_and_its_highest_generation() {
+    let profile = |id: &str, owner: &str, generation, incarnation| -> Profile {
+        let agent = json!({"id": id, "name": format!("${generation}"), "delayMs": 4_000_000_000_u32, "skills": [{"id": "s", "tags": ["ñ"]}]});
+        serde_json::from_value(
+            json!({"agent": agent, "owner": owner, "generation": generation, "incarnation": incarnation}),
+        )
+        .unwrap()
+    };
+    on_both_stores(async |store| {
+        assert_eq!([store.take_numbers(5).await.unwrap(), store.take_numbers(1).await.unwrap()], [1, 6]);
+        let claims =
+            [profile("a", "u", 2, 2), profile("a", "u", 4, 4), profile("a", "u", 3, 3), profile("a", "thief", 5, 5)];
+        assert_eq!(store.claim_profiles(&claims).await.unwrap(), [profile("a", "u", 4, 2)]);
+        store.claim_profiles(&[profile("b", "u", 6, 6), profile("c", "u", 7, 7)]).await.unwrap();
+        assert_eq!(store.profiles_after(Some(claims[0].id()), 1).await.unwrap(), [profile("b", "u", 6, 6)]);
+        store.remove_profiles(&[("a".parse().unwrap(), 3), ("b".parse().unwrap(), 6)]).await.unwrap();
+        assert_eq!(store.profiles_after(None, 10).await.unwrap(), [profile("a", "u", 4, 2), profile("c", "u", 7, 7)]);
+
+        let beat = |node| Beat { node: NodeId(node), name: "n".to_owned(), joined: true, hears: false };
+        store.beat(beat(1), DAY).await.unwrap();
+        assert!(store.beat(beat(2), DAY).await.unwrap().contains(&beat(1)));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn letters_come_in_order_and_keys_outlive_them_for_a_day() {
+    let (now, [mine, theirs]) = (Timestamp::now(), ["a/1", "a/2"].map(key));
+    let letter = |id, mailbox: &AgentKey, key: Option<&str>| Letter {
+        id: LetterId(id),
+        mailbox: mailbox.clone(),
+        sender: "u".parse().unwrap(),
+        frame: format!("ñ{id}"),
+        accepted_at: now,
+        key: key.map(str::to_owned),
+    };
+    on_both_stores(async |store| {
+        let pending = async |skip: &[LetterId], bytes| {
+            store.letters(&mine, skip, 10, bytes).await.unwrap().iter().map(|(id, _)| id.0).collect::<Vec<_>>()
+        };
+        let fate = async |id| store.letter_fate(LetterId(id)).await.unwrap().map(|(_, fate)| fate);
+        let letters = [
+            letter(3, &mine, None),
+            letter(1, &mine, Some("k")),
+            letter(2, &mine, Some("k")),
+            letter(4, &mine, None),
+            letter(5, &theirs, None),
+        ];
+        assert_eq!(store.add_letters(&letters.each_ref()).await.unwrap(), [true, true, false, true, true]);
+        assert_eq!((pending(&[], 100).await, pending(&[LetterId(1)], 1).await), (vec![1, 3, 4], vec![3]));
+        assert_eq!(store.mailbox_size(&mine).await.unwrap(), [3, 9]);
+
+        store.confirm_letters(&[1, 3, 5].map(|id| (mine.clone(), LetterId(id)))).await.unwrap();
+        assert_eq!((pending(&[], 100).await, fate(5).await), (vec![4], Some(Fate::Pending)));
+        store.drop_letters(Dropping::In(std::slice::from_ref(&mine)), "gone", now + DAY).await.unwrap();
+        store.purge(now).await.unwrap();
+        assert_eq!(store.mailboxes(None).await.unwrap(), std::slice::from_ref(&theirs));
+        assert_eq!(
+            store.letter_with_key("k").await.unwrap().map(|id| (id.letter, id.accepted_at)),
+            Some((LetterId(1), now))
+        );
+        assert_eq!(fate(4).await, Some(Fate::Dropped { reason: "gone".to_owned() }));
+        store.purge(now + DAY).await.unwrap();
+        assert_eq!(
+            (store.letter_with_key("k").await.unwrap(), fate(4).await, fate(5).await),
+            (None, None, Some(Fate::Pending))
+        );
+    })
+    .await;
+}
+
+/// This is also format 1 of a stored task, which every later release must read.
+const TASK: &str = r#"{"id":"t1","version":1,"contextId":"c","agent":"a/1","owner":"u","caller":"u","key":"k","durable":false,
+    "requester":{"agent":"b/2","address":"addr_0000000000000001_0123456789abcdef0123456789abcdef","informed":false},
+    "createdAt":"2027-01-01T00:00:00.000Z","state":"TASK_STATE_SUBMITTED","statusAt":"2027-01-01T00:00:00.000Z",
+    "due":"2027-01-01T01:00:00.000Z","asks":[1],"handed":0,"lastAsk":1,"attempt":0,"former":[],"reported":false,"answered":false,
+    "artifacts":[],"kept":0,"watchers":["0000000000000001"],"events":1,"bytes":300,"tail":[{"number":1,"attempt":0,"size":300,
+    "kind":{"asked":{"status":{"state":"TASK_STATE_SUBMITTED"},"message":{"messageId":"m","role":"ROLE_USER",
+    "parts":[{"data":{"$set":123456789012345678901234567890}},{"data":null}]}}}}]}"#;
+
+#[tokio::test]
+async fn of_two_writes_to_one_version_of_a_task_one_wins() {
+    let first: TaskRecord = serde_json::from_str(TASK).unwrap();
+    let same_key = TaskRecord { id: "t2".parse().unwrap(), ..first.clone() };
+    let [ended, rival] = [TaskState::Completed, TaskState::Failed].map(|state| TaskRecord {
+        version: 2,
+        state,
+        asks: Vec::new(),
+        ..first.clone()
+    });
+    on_both_stores(async |store| {
+        let find = async |query| store.tasks(query).await.unwrap();
+        let (agents, requesters, ids) = ([key("a/1")], [key("b/2")], [first.id.clone()]);
+        let waiting = TaskQuery::Waiting { agent: &first.agent, holder: Address::generate(NodeId(1)), limit: 5 };
+        assert_eq!(store.put_tasks(&[&first, &same_key]).await.unwrap(), [true, false]);
+        for query in
+            [TaskQuery::Key("k"), waiting, TaskQuery::OwedTo(&requesters), TaskQuery::Due { by: first.due, limit: 5 }]
+        {
+            assert_eq!(find(query).await, std::slice::from_ref(&first), "{query:?}");
+        }
+        assert_eq!(store.open_tasks(Some(&agents)).await.unwrap(), [first.brief()]);
+
+        assert_eq!(store.put_tasks(&[&ended, &rival]).await.unwrap(), [true, false]);
+        assert_eq!(find(TaskQuery::Ids(&ids)).await, std::slice::from_ref(&ended));
+        assert_eq!((find(waiting).await.len(), store.open_tasks(None).await.unwrap().len()), (0, 0));
+        store.purge(first.created_at + DAY).await.unwrap();
+        assert_eq!(store.put_tasks(&[&same_key]).await.unwrap(), [true]);
+
+        let events: Vec<_> = (1..=20).map(|number| Event { number, ..first.tail[0].clone() }).collect();
+        store.archive_events(&first.id, &events[..10]).await.unwrap();
+        store.archive_events(&first.id, &events).await.unwrap();
+        assert_eq!(store.events(&first.id, 8).await.unwrap(), events[8..]);
+        store.delete_tasks(&ids).await.unwrap();
+        assert_eq!((find(TaskQuery::Ids(&ids)).await.len(), store.events(&first.id, 0).await.unwrap().len()), (0, 0));
+
+        let claim = async |user: &str| {
+            store.claim_context(&first.agent, &first.context_id, &user.parse().unwrap()).await.unwrap().to_string()
+        };
+        assert_eq!([claim("one").await, claim("two").await], ["one", "one"]);
+        store.forget_contexts(&agents).await.unwrap();
+        assert_eq!(claim("two").await, "two");
+    })
+    .await;
+}
+
+#[test]
+fn a_newer_sqlite_file_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    rusqlite::Connection::open(folder.path().join("a2a-router.sqlite"))
+        .unwrap()
+        .pragma_update(None, "user_version", 2)
+        .unwrap();
+    assert!(format!("{:#}", SqliteStore::open(folder.path()).err().unwrap()).contains("format 2"));
+}
+
+#[tokio::test]
+async fn both_clusters_carry_batches_presence_and_one_lease() {
+    let (redis, [one, two]) = (Redis::start(None).await.unwrap(), [NodeId(1), NodeId(2)]);
+    let memory = MemoryCluster::new(one);
+    let on_redis = |node| Box::new(RedisCluster::new(&redis.url(), "test", node).unwrap());
+    let pairs: [[Box<dyn Cluster>; 2]; 2] =
+        [[Box::new(memory.join(one)), Box::new(memory.join(two))], [on_redis(one), on_redis(two)]];
+    for [first, second] in pairs {
+        let heard = Arc::new(Mutex::new(Vec::new()));
+        let inbox = heard.clone();
+        first.listen(Arc::new(drop)).await.unwrap();
+        second.listen(Arc::new(move |batch| inbox.lock().extend(batch))).await.unwrap();
+        for byte in 0..100 {
+            first.publish(two, vec![byte]).await;
+        }
+        eventually("the batches arrive in order", async || heard.lock().iter().copied().eq(0..100)).await;
+        assert!(first.round_trip().await && first.hears_itself());
+        first.roll_call(DAY).await.unwrap();
+        assert!(second.roll_call(DAY).await.unwrap().contains(&one));
+
+        let put: Vec<_> = (0..1500).map(|number| (Address::generate(one), number.to_string())).collect();
+        let remove = vec![put[0].0];
+        assert_eq!(first.amend_presence(Amendment { put, remove: Vec::new(), step: 7 }).await.unwrap(), 7);
+        assert_eq!(first.amend_presence(Amendment { put: Vec::new(), remove, step: 1 }).await.unwrap(), 8);
+        assert_eq!(second.presence(one).await.map(|(revision, entries)| (revision, entries.len())).unwrap(), (8, 1499));
+        first.clear_presence().await.unwrap();
+        assert_eq!(second.presence(one).await.unwrap(), (0, Vec::new()));
+
+        assert_eq!([first.claim_lease(DAY).await.unwrap(), second.claim_lease(DAY).await.unwrap()], [one, one]);
+        second.release_lease().await.unwrap();
+        assert_eq!(second.claim_lease(DAY).await.unwrap(), one);
+        first.release_lease().await.unwrap();
+        assert_eq!(second.claim_lease(Duration::from_millis(50)).await.unwrap(), two);
+        eventually("the lease runs out", async || first.claim_lease(DAY).await.unwrap() == one).await;
+    }
+}
