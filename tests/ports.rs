@@ -89,7 +89,7 @@ async fn letters_come_in_order_and_keys_outlive_them_for_a_day() {
         assert_eq!((pending(&[], 100).await, pending(&[LetterId(1)], 1).await), (vec![1, 3, 4], vec![3]));
         assert_eq!(store.mailbox_size(&mine).await.unwrap(), [3, 9]);
 
-        store.confirm_letters(&[1, 3, 5].map(|id| (mine.clone(), LetterId(id)))).await.unwrap();
+        store.confirm_letters(&[(&mine, &[1, 3, 5].map(LetterId))]).await.unwrap();
         assert_eq!((pending(&[], 100).await, fate(5).await), (vec![4], Some(Fate::Pending)));
         store.drop_letters(Dropping::In(std::slice::from_ref(&mine)), "gone", now + DAY).await.unwrap();
         store.purge(now).await.unwrap();

@@ -2,14 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use a2a_router::client;
+use anyhow::{Context, Result, ensure};
 use clap::Args;
-use futures_util::future::try_join_all;
+use futures_util::{FutureExt, SinkExt, StreamExt, future::try_join_all};
 use mongodb::{
-    bson::{RawDocumentBuf, rawdoc},
+    bson::{Document, RawDocumentBuf, doc, rawdoc},
     options::{Acknowledgment, WriteConcern},
 };
-use testbed::{Mongo, TOKEN};
+use serde_json::json;
+use testbed::{Cluster, Mongo, TOKEN};
+use tokio_tungstenite::tungstenite::Message;
 
 use crate::{
     cluster::Binary,
@@ -37,15 +40,20 @@ impl Durable {
         let cluster = self.binary.cluster(NODES, None).await?;
         let target = Target { system: System::Router, urls: cluster.urls(), token: TOKEN.to_owned() };
         let load = Load { durable: true, in_flight: 128, ..Load::pipelined(self.duration) };
-        let (mut bare, mut ours, mut faults) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut bare, mut stored, mut ours, mut faults) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for run in 1..=self.runs {
             bare.push(bare_inserts(&cluster.mongo, load.bytes, self.duration).await?);
+            stored.push(store_only(&cluster, &load).await?);
             let outcome = Crowd::connect(&target, &load, 200).await?.drive(&load, &cluster.processes(), |_| {}).await?;
             eprintln!("Run {run}: {:.0} inserts/s, {:.0} messages/s", bare[bare.len() - 1], outcome.overall.per_second);
             ours.push(outcome.overall.per_second);
             faults.extend(outcome.faults());
         }
-        let rates = [("Bare inserts a second", &bare), ("Durable messages a second", &ours)];
+        let rates = [
+            ("Bare inserts a second", &bare),
+            ("Messages stored a second", &stored),
+            ("Messages stored, delivered and confirmed a second", &ours),
+        ];
         let medians = rates.map(|(name, runs)| (name, median(runs.iter().copied())));
         let lines = rates
             .map(|(name, runs)| (name.to_owned(), (1..).map(f64::from).zip(runs.iter().copied()).collect()))
@@ -54,16 +62,63 @@ impl Durable {
             title: "Durable messages against bare inserts".to_owned(),
             method: format!(
                 "Bare: {NODES} writers, each inserting journaled batches of {BATCH} documents. Durable: {NODES} nodes and {} sockets, {} in \
-                 flight for each pair, each message stored, delivered across nodes and confirmed. Both carry {} bytes. Median of {} \
+                 flight for each recipient or pair; recipients are offline, or on the other node. Both carry {} bytes. Median of {} \
                  interleaved runs.",
                 load.sockets, load.in_flight, load.bytes, self.runs
             ),
-            tables: vec![Table::of_pairs(medians.into_iter().chain([("Share", medians[1].1 / medians[0].1)]))],
+            tables: vec![Table::of_pairs(medians.into_iter().chain([
+                ("Share: stored", medians[1].1 / medians[0].1),
+                ("Share: stored, delivered and confirmed", medians[2].1 / medians[0].1),
+            ]))],
             plots: vec![Plot { title: "Rate".to_owned(), x: "run", lines }],
-            figures: serde_json::json!({"bareInsertsPerSecond": bare, "durablePerSecond": ours}),
+            figures: serde_json::json!({"bareInsertsPerSecond": bare, "storedPerSecond": stored, "confirmedPerSecond": ours}),
             faults,
         })
     }
+}
+
+/// Messages to agents that are offline, each sent when an earlier one is acknowledged.
+async fn store_only(cluster: &Cluster, load: &Load) -> Result<f64> {
+    let urls = cluster.urls();
+    let open = async |pair: usize| {
+        let (mut socket, [from, to]) = (
+            client::open(&urls[pair % NODES], Some(TOKEN), false).await?,
+            ["sender", "away"].map(|role| format!("{role}-{pair}")),
+        );
+        let start = |id: &str| json!({"type": "agent.start", "agent": {"id": id, "name": id}});
+        for command in [start(&from), start(&to), json!({"type": "agent.stop", "target": to})] {
+            socket.send(Message::text(command.to_string())).await?;
+            socket.next().await.context("the socket closed")??;
+        }
+        let message = |text: &str| {
+            json!({"type": "a2a.message.direct", "from": from, "to": to, "durable": true, "text": text}).to_string()
+        };
+        anyhow::Ok((socket, Message::text(message(&"x".repeat(load.bytes - message("").len())))))
+    };
+    let (sockets, began) = (try_join_all((0..load.sockets / 2).map(open)).await?, Instant::now());
+    let send = async |(mut socket, message): (client::Socket, Message)| {
+        let (mut sent, mut acknowledged) = (0, 0);
+        while began.elapsed() < load.duration || acknowledged < sent {
+            while sent < acknowledged + load.in_flight && began.elapsed() < load.duration {
+                socket.feed(message.clone()).await?;
+                sent += 1;
+            }
+            socket.flush().await?;
+            let mut next = Some(socket.next().await);
+            while let Some(answer) = next {
+                let answer = answer.context("the socket closed")??.into_text()?;
+                ensure!(answer.starts_with(r#"{"type":"ack""#), "a message was refused: {answer}");
+                (acknowledged, next) = (acknowledged + 1, socket.next().now_or_never());
+            }
+        }
+        Ok(acknowledged as u64)
+    };
+    let acknowledged: u64 = try_join_all(sockets.into_iter().map(send)).await?.iter().sum();
+    let (seconds, mail) =
+        (began.elapsed().as_secs_f64(), cluster.mongo.database("a2a").await?.collection::<Document>("a2a_mail"));
+    let found = mail.delete_many(doc! {}).await?.deleted_count;
+    ensure!(found == acknowledged, "{acknowledged} messages were acknowledged, but {found} are stored");
+    Ok(acknowledged as f64 / seconds)
 }
 
 async fn bare_inserts(mongo: &Mongo, bytes: usize, duration: Duration) -> Result<f64> {

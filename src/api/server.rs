@@ -39,6 +39,8 @@ pub async fn serve(api: Arc<Api>, listener: TcpListener) {
     http.http1().timer(TokioTimer::new()).header_read_timeout(limits::HANDSHAKE);
     let http = Arc::new(http);
     loop {
+        // In a rush of connections, those that are in go first. The rest wait in the kernel, where they cost less.
+        tokio::task::yield_now().await;
         let stream = match listener.accept().await {
             Ok((stream, _)) => stream,
             Err(error) => {

@@ -175,11 +175,12 @@ impl Mailboxes {
     }
 
     async fn confirm_all(self: Arc<Self>, (): (), confirms: Vec<Confirm>) -> Result<Vec<Result<()>>> {
-        let letters: Vec<_> = confirms.into_iter().map(|Confirm(mailbox, id)| (mailbox, id)).collect();
-        self.store.confirm_letters(&letters).await?;
-        let mut by_mailbox: HashMap<&AgentKey, Vec<LetterId>> = HashMap::default();
-        letters.iter().for_each(|(mailbox, id)| by_mailbox.entry(mailbox).or_default().push(*id));
-        by_mailbox.into_iter().for_each(|(mailbox, ids)| drop(self.trays.notify(mailbox, Notice::Confirmed(ids))));
-        Ok(vec![Ok(()); letters.len()])
+        let (count, mut by_mailbox) = (confirms.len(), HashMap::<AgentKey, Vec<LetterId>>::default());
+        confirms.into_iter().for_each(|Confirm(mailbox, id)| by_mailbox.entry(mailbox).or_default().push(id));
+        self.store
+            .confirm_letters(&by_mailbox.iter().map(|(mailbox, ids)| (mailbox, &ids[..])).collect::<Vec<_>>())
+            .await?;
+        by_mailbox.into_iter().for_each(|(mailbox, ids)| drop(self.trays.notify(&mailbox, Notice::Confirmed(ids))));
+        Ok(vec![Ok(()); count])
     }
 }

@@ -1,6 +1,7 @@
 //! One registration of an agent: on which node, at which address, and how busy.
 
 use std::{
+    collections::BTreeSet,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -33,7 +34,7 @@ pub struct Registration {
 pub struct Seat {
     pub outbox: Arc<Outbox>,
     /// The tasks that the agent was working on when it registered.
-    pub running: std::collections::BTreeSet<TaskId>,
+    pub running: BTreeSet<TaskId>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]

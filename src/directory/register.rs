@@ -33,8 +33,9 @@ pub(super) struct Draw;
 impl Job for Draw {}
 
 impl Job for Arc<Profile> {
+    /// Small batches are as quick here, and leave fewer holes among the agents' lasting memory.
     fn size(&self) -> usize {
-        self.agent.size()
+        self.agent.size().max(16 << 10)
     }
 }
 

@@ -70,7 +70,11 @@ impl Directory {
         }
     }
 
-    pub(super) fn heard_changes(self: &Arc<Self>, from: NodeId, up: Vec<Registration>, down: &[Address]) {
+    pub(super) fn heard_changes(self: &Arc<Self>, from: NodeId, mut up: Vec<Registration>, down: &[Address]) {
+        if let Some((first, rest)) = up.split_first_mut() {
+            // They share one copy of their node's name.
+            rest.iter_mut().for_each(|other| other.node = first.node.clone());
+        }
         if let Some(PeerCopy { reading: Some(reading), .. }) = self.sync.peers.lock().get_mut(&from) {
             reading.told.extend(up.iter().map(|up| &up.address).chain(down));
         }

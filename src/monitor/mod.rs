@@ -87,7 +87,7 @@ impl Monitor {
             if let directory::Event::Down(gone) = event
                 && gone.seat.is_some()
             {
-                this.log("agent.down", Some(&gone.profile), None);
+                this.log("agent.down", Some(gone.id()), None);
             }
             this.screens.changed();
         });
@@ -100,9 +100,13 @@ impl Monitor {
         monitor
     }
 
-    /// Logs a command, with the agent that it concerns and the code with which it failed.
-    pub fn log(&self, command: &'static str, agent: Option<&Profile>, code: Option<Code>) {
-        if self.logs.allowance.take() { self.add_log(command, agent, code) } else { self.logs.skip(1) }
+    /// Logs a command, with the agent that it concerns, if that exists, and the code with which it failed.
+    pub fn log(&self, command: &'static str, agent: Option<&AgentId>, code: Option<Code>) {
+        if !self.logs.allowance.take() {
+            return self.logs.skip(1);
+        }
+        let agent = agent.and_then(|id| self.directory.entry(id.as_str()));
+        self.add_log(command, agent.as_ref().map(|agent| &*agent.profile), code);
     }
 
     /// Adds a line to the chat. `content` is made only if there is room for it.

@@ -335,7 +335,7 @@ impl Queue {
             }
         }
         self.scheduled = false;
-        self.parcels.shrink_to(4);
+        self.parcels.shrink_to(1);
         Ok(())
     }
 }

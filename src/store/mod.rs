@@ -113,7 +113,7 @@ pub trait Mail: Send + Sync {
     async fn mailboxes(&self, among: Option<&[AgentKey]>) -> Result<Vec<AgentKey>>;
 
     /// Deletes pending letters, each only from the mailbox named. Their keys stay taken.
-    async fn confirm_letters(&self, letters: &[(AgentKey, LetterId)]) -> Result<()>;
+    async fn confirm_letters(&self, letters: &[(&AgentKey, &[LetterId])]) -> Result<()>;
 
     /// Deletes pending letters, but remembers the reason `until` then.
     async fn drop_letters(&self, which: Dropping<'_>, reason: &str, until: Timestamp) -> Result<()>;

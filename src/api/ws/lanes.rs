@@ -6,14 +6,14 @@ use std::{
     pin::pin,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
 };
 
 use foldhash::HashMap;
-use futures_util::{future::BoxFuture, poll};
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, task::JoinSet};
+use tokio::sync::Notify;
 
 use super::session::Session;
 use crate::model::AgentId;
@@ -62,14 +62,15 @@ struct Lane {
 struct State {
     lanes: HashMap<AgentId, Lane>,
     starts: BTreeSet<u64>,
-    numbered: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Lanes {
     /// Of the commands in progress.
     bytes: AtomicUsize,
-    state: Mutex<State>,
+    /// An idle socket keeps no memory here.
+    state: Mutex<Option<Box<State>>>,
+    numbered: AtomicU64,
     started: Notify,
 }
 
@@ -83,20 +84,27 @@ impl Lanes {
     }
 
     pub fn is_busy(&self, target: &str) -> bool {
-        !self.is_idle() && self.state.lock().lanes.contains_key(target)
+        self.holds(|state| state.lanes.contains_key(target))
     }
 
     pub fn is_starting(&self, agent: &str) -> bool {
-        !self.is_idle() && {
-            let state = self.state.lock();
+        self.holds(|state| {
             state.lanes.get(agent).and_then(|lane| lane.start).is_some_and(|start| state.starts.contains(&start))
-        }
+        })
+    }
+
+    fn has_starts_before(&self, number: u64) -> bool {
+        self.holds(|state| state.starts.first().is_some_and(|first| *first < number))
+    }
+
+    fn holds(&self, condition: impl FnOnce(&State) -> bool) -> bool {
+        !self.is_idle() && self.state.lock().as_deref().is_some_and(condition)
     }
 
     async fn starts_before(&self, number: u64) {
         loop {
             let started = pin!(self.started.notified());
-            if self.state.lock().starts.first().is_none_or(|first| *first >= number) {
+            if !self.has_starts_before(number) {
                 return;
             }
             started.await;
@@ -105,21 +113,16 @@ impl Lanes {
 }
 
 impl Session {
-    pub fn enqueue(
-        self: &Arc<Self>,
-        Turn { target, kind, after_starts, bytes }: Turn,
-        run: impl Future<Output = ()> + Send + 'static,
-    ) {
+    pub fn enqueue(self: &Arc<Self>, Turn { target, kind, after_starts, bytes }: Turn, run: BoxFuture<'static, ()>) {
         let (session, bytes, mut state) = (self.clone(), bytes.max(LEAST_BYTES), self.lanes.state.lock());
         self.lanes.bytes.fetch_add(bytes, Ordering::AcqRel);
-        state.numbered += 1;
-        let number = state.numbered;
+        let (state, number) = (state.get_or_insert_default(), self.lanes.numbered.fetch_add(1, Ordering::Relaxed));
         let start = (kind == Kind::Start).then_some(number);
         state.starts.extend(start);
         let run = Box::pin(async move {
             run.await;
             if start.is_some() {
-                session.lanes.state.lock().starts.remove(&number);
+                session.lanes.state.lock().iter_mut().for_each(|state| _ = state.starts.remove(&number));
                 session.lanes.started.notify_waiters();
             }
             session.lanes.bytes.fetch_sub(bytes, Ordering::AcqRel);
@@ -147,25 +150,28 @@ impl Session {
     }
 
     async fn work(&self, target: AgentId, arrived: &Notify) {
-        let (mut running, mut kind) = (JoinSet::new(), Kind::Alone);
-        loop {
-            while running.try_join_next().is_some() {}
-            let Some(next) = self.next_job(&target, running.is_empty()) else { return };
+        let (mut running, mut kind) = (FuturesUnordered::new(), Kind::Alone);
+        while let Some(next) = self.next_job(&target, running.is_empty()) {
             let Some(mut job) = next else {
                 tokio::select! {
+                    biased;
+                    _ = running.next() => {}
                     () = arrived.notified() => {}
-                    _ = running.join_next() => {}
                 }
                 continue;
             };
-            if std::mem::replace(&mut kind, job.kind) != job.kind || matches!(kind, Kind::Alone | Kind::Start) {
-                while running.join_next().await.is_some() {}
+            let changes = std::mem::replace(&mut kind, job.kind) != job.kind;
+            if changes
+                || matches!(kind, Kind::Alone | Kind::Start)
+                || (job.after_starts && self.lanes.has_starts_before(job.number))
+            {
+                while running.next().await.is_some() {}
             }
             if job.after_starts {
                 self.lanes.starts_before(job.number).await;
             }
-            if poll!(&mut job.run).is_pending() {
-                running.spawn(job.run);
+            if futures_util::poll!(&mut job.run).is_pending() {
+                running.push(job.run);
             }
         }
     }
@@ -173,15 +179,11 @@ impl Session {
     /// `None` when the lane has closed, as it does once it has nothing left to do.
     fn next_job(&self, target: &AgentId, idle: bool) -> Option<Option<Job>> {
         let mut state = self.lanes.state.lock();
-        let job = state.lanes.get_mut(target)?.jobs.pop_front();
+        let job = state.as_mut()?.lanes.get_mut(target)?.jobs.pop_front();
         if job.is_some() || !idle {
             return Some(job);
         }
-        state.lanes.remove(target);
-        if state.lanes.is_empty() && state.starts.is_empty() {
-            // An idle socket keeps no memory here.
-            (state.lanes, state.starts) = Default::default();
-        }
+        state.take_if(|state| state.lanes.remove(target).is_some() && state.lanes.is_empty());
         None
     }
 }

@@ -114,8 +114,7 @@ impl Session {
     pub fn note(&self, command: &'static str, subject: Option<&AgentId>, code: Option<Code>) {
         // Those without a token must not be able to push others' lines out of the log.
         if self.identity.get().is_some() {
-            let agent = subject.and_then(|id| self.services().directory.entry(id.as_str()));
-            self.services().monitor.log(command, agent.as_ref().map(|agent| &*agent.profile), code);
+            self.services().monitor.log(command, subject, code);
             self.attend();
         }
     }

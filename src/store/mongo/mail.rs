@@ -1,8 +1,7 @@
 //! Mailboxes: one document for each letter. A letter is pending for as long as it has `mailbox` and `frame`.
 
 use async_trait::async_trait;
-use bson::{Bson, doc, raw::cstr, rawdoc};
-use foldhash::HashMap;
+use bson::{Bson, RawArrayBuf, doc, raw::cstr, rawdoc};
 use futures_util::TryStreamExt;
 use serde::Deserialize;
 
@@ -105,31 +104,23 @@ impl Mail for MongoStore {
         Ok(keys.iter().filter_map(Bson::as_str).filter_map(|key| key.parse().ok()).collect())
     }
 
-    async fn confirm_letters(&self, letters: &[(AgentKey, LetterId)]) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Pending {
-            #[serde(rename = "_id")]
-            id: u64,
-            mailbox: AgentKey,
-            key: Option<String>,
-        }
-        let mut claimed: HashMap<u64, Vec<AgentKey>> = HashMap::default();
-        letters.iter().for_each(|(mailbox, id)| claimed.entry(id.0).or_default().push(mailbox.clone()));
-        let ids: Vec<_> = claimed.keys().map(|id| *id as i64).collect();
+    async fn confirm_letters(&self, letters: &[(&AgentKey, &[LetterId])]) -> Result<()> {
+        let filter = |(mailbox, ids): &(&AgentKey, &[LetterId]), keyed: bool| {
+            let ids: RawArrayBuf = numbers(ids).into_iter().collect();
+            rawdoc! {"mailbox": mailbox.to_string(), "_id": {"$in": ids}, "key": {"$exists": keyed}}
+        };
+        let hint = || rawdoc! {"mailbox": 1, "_id": 1};
+        let settle = || rawdoc! {"$unset": {"mailbox": 1, "frame": 1}};
+        let deletes: Vec<_> =
+            letters.iter().map(|some| rawdoc! {"q": filter(some, false), "limit": 0, "hint": hint()}).collect();
+        let updates: Vec<_> = letters
+            .iter()
+            .map(|some| rawdoc! {"q": filter(some, true), "u": settle(), "multi": true, "hint": hint()})
+            .collect();
+        let count = letters.iter().map(|(_, ids)| ids.len()).sum();
         self.run(|db| async move {
-            let (mail, count) = (db.mail.clone_with_type::<Pending>(), ids.len() as u32);
-            let query = mail.find(doc! {"_id": {"$in": ids}, "mailbox": {"$ne": null}});
-            let found: Vec<_> =
-                query.projection(doc! {"mailbox": 1, "key": 1}).batch_size(count + 1).await?.try_collect().await?;
-            let (mut keyed, mut plain) = (Vec::new(), Vec::new());
-            for letter in found.iter().filter(|letter| claimed[&letter.id].contains(&letter.mailbox)) {
-                if letter.key.is_some() { &mut keyed } else { &mut plain }.push(letter.id as i64);
-            }
-            if !keyed.is_empty() {
-                db.mail.update_many(doc! {"_id": {"$in": keyed}}, doc! {"$unset": {"mailbox": 1, "frame": 1}}).await?;
-            }
-            if !plain.is_empty() {
-                db.mail.delete_many(doc! {"_id": {"$in": plain}}).await?;
+            if db.write("delete", &db.mail, deletes).await?.n < count {
+                db.write("update", &db.mail, updates).await?;
             }
             Ok(())
         })

@@ -13,11 +13,11 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use async_trait::async_trait;
-use bson::{Bson, Document, RawArrayBuf, RawDocumentBuf, doc, rawdoc};
+use bson::{Bson, Document, RawArrayBuf, RawDocumentBuf, doc, raw::cstr, rawdoc};
 use futures_util::TryStreamExt;
 use mongodb::{
     Client, Collection, Database,
-    error::ErrorKind,
+    error::{ErrorKind, IndexedWriteError, WriteConcernError},
     options::{Acknowledgment, ClientOptions, ReadConcern, ReadPreference, ReturnDocument, Tls, WriteConcern},
 };
 use serde::{Deserialize, de::DeserializeOwned};
@@ -191,47 +191,54 @@ impl Store for MongoStore {
     }
 }
 
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Written {
+    /// How many documents it affected.
+    n: usize,
+    write_errors: Vec<IndexedWriteError>,
+    write_concern_error: Option<WriteConcernError>,
+}
+
 impl Collections {
-    /// Runs an unordered `insert` or `update` command. For each item, says whether it got past the unique indexes.
-    /// The driver has a call for a batch of updates only from MongoDB 8 on.
+    /// Runs an unordered `insert`, `update` or `delete` command, in which only a duplicate key is no failure.
+    /// The driver has a call for such batches only from MongoDB 8 on.
+    async fn write(
+        &self,
+        verb: &str,
+        on: &Collection<Document>,
+        items: Vec<RawDocumentBuf>,
+    ) -> mongodb::error::Result<Written> {
+        if items.is_empty() {
+            return Ok(Written::default());
+        }
+        let items: RawArrayBuf = items.into_iter().collect();
+        let mut command = match verb {
+            "insert" => rawdoc! {"insert": on.name(), "documents": items},
+            "update" => rawdoc! {"update": on.name(), "updates": items},
+            _ => rawdoc! {"delete": on.name(), "deletes": items},
+        };
+        command.append(cstr!("ordered"), false);
+        command.append(cstr!("writeConcern"), rawdoc! {"w": "majority", "j": true});
+        let written: Written = bson::deserialize_from_document(self.database.run_raw_command(command).await?)?;
+        let failure = written.write_errors.iter().find(|error| error.code != DUPLICATE_KEY).map(|error| &error.message);
+        match failure.or(written.write_concern_error.as_ref().map(|error| &error.message)) {
+            Some(failure) => Err(std::io::Error::other(failure.clone()).into()),
+            None => Ok(written),
+        }
+    }
+
+    /// For each item, says whether it got past the unique indexes.
     async fn write_each(
         &self,
         verb: &str,
-        collection: &Collection<Document>,
-        items: impl IntoIterator<Item = RawDocumentBuf>,
+        on: &Collection<Document>,
+        items: Vec<RawDocumentBuf>,
     ) -> mongodb::error::Result<Vec<bool>> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Outcome {
-            #[serde(default)]
-            write_errors: Vec<mongodb::error::IndexedWriteError>,
-            write_concern_error: Option<mongodb::error::WriteConcernError>,
-        }
-        let (mut list, mut written) = (RawArrayBuf::new(), Vec::new());
-        for item in items {
-            list.push(item);
-            written.push(true);
-        }
-        if written.is_empty() {
-            return Ok(written);
-        }
-        let mut command = match verb {
-            "insert" => rawdoc! {"insert": collection.name(), "documents": list},
-            _ => rawdoc! {"update": collection.name(), "updates": list},
-        };
-        command.append(bson::raw::cstr!("ordered"), false);
-        command.append(bson::raw::cstr!("writeConcern"), rawdoc! {"w": "majority", "j": true});
-        let outcome: Outcome = bson::deserialize_from_document(self.database.run_raw_command(command).await?)?;
-        if let Some(error) = outcome.write_concern_error {
-            return Err(std::io::Error::other(error.message).into());
-        }
-        for error in outcome.write_errors {
-            match written.get_mut(error.index) {
-                Some(written) if error.code == DUPLICATE_KEY => *written = false,
-                _ => return Err(std::io::Error::other(error.message).into()),
-            }
-        }
-        Ok(written)
+        let count = items.len();
+        let refused: foldhash::HashSet<_> =
+            self.write(verb, on, items).await?.write_errors.iter().map(|error| error.index).collect();
+        Ok((0..count).map(|index| !refused.contains(&index)).collect())
     }
 }
 

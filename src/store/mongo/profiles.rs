@@ -1,7 +1,7 @@
 //! Profiles: one document for each agent, with its id as `_id`.
 
 use async_trait::async_trait;
-use bson::{RawDocumentBuf, doc};
+use bson::{doc, rawdoc};
 use futures_util::TryStreamExt;
 
 use super::{MongoStore, any_of, find_all};
@@ -19,17 +19,17 @@ impl Profiles for MongoStore {
             // Where the filter refuses a stored profile, the upsert collides with its `_id`.
             let claim = |profile: &Profile| {
                 let generation = profile.generation as i64;
-                RawDocumentBuf::try_from(&doc! {
+                Ok(rawdoc! {
                     "q": {"_id": profile.id().as_str(), "owner": profile.owner.as_str(), "generation": {"$lt": generation}},
                     "u": {
-                        "$set": {"agent": bson::serialize_to_document(&profile.agent)?, "generation": generation},
+                        "$set": {"agent": bson::serialize_to_raw_document_buf(&profile.agent)?, "generation": generation},
                         "$setOnInsert": {"incarnation": profile.incarnation as i64},
                         "$currentDate": {"startedAt": true},
                     },
                     "upsert": true,
                 })
             };
-            db.write_each("update", &db.agents, profiles.iter().map(claim).collect::<Result<Vec<_>, _>>()?).await
+            db.write_each("update", &db.agents, profiles.iter().map(claim).collect::<bson::error::Result<_>>()?).await
         })
         .await?;
         self.profiles(&ids).await

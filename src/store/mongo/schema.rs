@@ -4,14 +4,14 @@ use bson::{Document, doc};
 use mongodb::{
     Collection, IndexModel,
     error::ErrorKind,
-    options::{IndexOptions, ReturnDocument},
+    options::{ClusteredIndex, IndexOptions, ReturnDocument},
 };
 
 use super::{BEAT_LIFE, Collections, users::TOKEN_FIELDS};
 use crate::store::{FORMAT, check_format};
 
-/// IndexOptionsConflict and IndexKeySpecsConflict.
-const INDEXED_ALREADY: [i32; 2] = [85, 86];
+/// NamespaceExists, IndexOptionsConflict and IndexKeySpecsConflict.
+const EXISTS: [i32; 3] = [48, 85, 86];
 
 pub async fn prepare(db: &Collections) -> anyhow::Result<()> {
     let stamp = db.meta.find_one_and_update(doc! {"_id": "format"}, doc! {"$setOnInsert": {"version": FORMAT}});
@@ -20,12 +20,10 @@ pub async fn prepare(db: &Collections) -> anyhow::Result<()> {
 
     // The users may be another application's too, with indexes of its own on these fields.
     for field in TOKEN_FIELDS.into_iter().chain(["a2aTokens.hash", "userId"]) {
-        if let Err(error) = create(&db.users, [sparse(field)]).await
-            && !matches!(&*error.kind, ErrorKind::Command(refusal) if INDEXED_ALREADY.contains(&refusal.code))
-        {
-            return Err(error.into());
-        }
+        allow_existing(create(&db.users, [sparse(field)]).await)?;
     }
+    // Stored in the order of its `_id`, a letter costs one index entry less to add and to delete.
+    allow_existing(db.database.create_collection(db.mail.name()).clustered_index(ClusteredIndex::default()).await)?;
     let key = || index(doc! {"key": 1}, IndexOptions::builder().unique(true).sparse(true).build());
     let pending = where_set("mailbox", doc! {"mailbox": 1, "_id": 1});
     let open = where_set("open", doc! {"open": 1, "waiting": 1, "_id": 1});
@@ -35,6 +33,13 @@ pub async fn prepare(db: &Collections) -> anyhow::Result<()> {
     create(&db.contexts, [plain(doc! {"agent": 1})]).await?;
     create(&db.nodes, [index(doc! {"at": 1}, IndexOptions::builder().expire_after(BEAT_LIFE).build())]).await?;
     Ok(())
+}
+
+fn allow_existing(created: mongodb::error::Result<()>) -> mongodb::error::Result<()> {
+    match created {
+        Err(error) if matches!(&*error.kind, ErrorKind::Command(refusal) if EXISTS.contains(&refusal.code)) => Ok(()),
+        created => created,
+    }
 }
 
 async fn create(

@@ -44,7 +44,7 @@ impl Users for MongoStore {
         new.insert("_id", digest[..24].parse().map_or(Bson::Null, Bson::ObjectId));
         self.run(|db| async move {
             let free = db.users.find_one(taken).await?.is_none();
-            Ok(free && db.write_each("insert", &db.users, [RawDocumentBuf::try_from(&new)?]).await? == [true])
+            Ok(free && db.write_each("insert", &db.users, vec![RawDocumentBuf::try_from(&new)?]).await? == [true])
         })
         .await
     }

@@ -72,8 +72,11 @@ impl Mail for SqliteStore {
         self.run(move |db| db.rows(sql, [among], |row| parsed(row, 0))).await
     }
 
-    async fn confirm_letters(&self, letters: &[(AgentKey, LetterId)]) -> Result<()> {
-        let letters: Vec<_> = letters.iter().map(|(mailbox, id)| (id.0 as i64, mailbox.to_string())).collect();
+    async fn confirm_letters(&self, letters: &[(&AgentKey, &[LetterId])]) -> Result<()> {
+        let letters: Vec<_> = letters
+            .iter()
+            .flat_map(|(mailbox, ids)| ids.iter().map(move |id| (id.0 as i64, mailbox.to_string())))
+            .collect();
         self.run(move |db| {
             letters.iter().try_for_each(|(id, mailbox)| {
                 if !db.change("DELETE FROM mail WHERE id = ? AND mailbox = ? AND key IS NULL", params![id, mailbox])? {

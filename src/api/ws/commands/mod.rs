@@ -25,7 +25,7 @@ use crate::{
     services::Services,
 };
 
-#[expect(clippy::large_enum_variant, reason = "it is boxed with its call")]
+#[expect(clippy::large_enum_variant, reason = "it lives only until it is boxed with its handler")]
 pub(super) enum Work {
     Command(Command),
     /// A direct message that could not go out in line.
@@ -120,37 +120,42 @@ pub(super) fn queue(session: &Arc<Session>, mut ticket: Ticket, work: Work, byte
     ticket.subject = target.or(requester).or(from).cloned();
     let turn = Turn { target: target.cloned(), kind, after_starts: looks || starting, bytes };
     let call = Call { session: session.clone(), ticket, speaker };
-    session.enqueue(turn, async move {
-        if let Err(error) = run(&call, work).await {
-            call.session.refuse(&call.ticket, &error);
-        }
-    });
+    session.enqueue(turn, run(call, work));
 }
 
-/// Each handler is boxed, so that a command takes only as much memory as its own handler needs.
-fn run(call: &Call, work: Work) -> futures_util::future::BoxFuture<'_, Result<()>> {
+/// Each handler gets a box of its own, so that a command takes only as much memory as its own handler needs.
+fn run(call: Call, work: Work) -> futures_util::future::BoxFuture<'static, ()> {
+    macro_rules! handle {
+        ($handler:expr) => {
+            Box::pin(async move {
+                if let Err(error) = $handler.await {
+                    call.session.refuse(&call.ticket, &error);
+                }
+            })
+        };
+    }
     let command = match work {
-        Work::Direct(deferred) => return Box::pin(direct::send(call, deferred)),
+        Work::Direct(deferred) => return handle!(direct::send(&call, deferred)),
         Work::Command(command) => command,
     };
     match command {
-        Command::Auth(it) => Box::pin(session::auth(&call.session, &call.ticket, it)),
-        Command::ChannelConnect(_) => Box::pin(session::connect_channel(call)),
-        Command::AgentStart(it) => Box::pin(agent::start(call, it)),
-        Command::AgentStop(it) => Box::pin(agent::stop(call, it)),
-        Command::AgentRemove(it) => Box::pin(agent::remove(call, it)),
-        Command::AgentFree(it) => Box::pin(agent::free(call, it)),
-        Command::DirectoryRequest(it) => Box::pin(agent::list(call, it)),
-        Command::ResourceDeliver(it) => Box::pin(mail::deliver_resource(call, it)),
-        Command::MessageAck(it) => Box::pin(mail::confirm(call, it)),
-        Command::MessageStatus(it) => Box::pin(mail::status(call, it)),
-        Command::DecisionAdvise(it) => Box::pin(decision::advise(call, it)),
-        Command::ProcessingStart(it) => Box::pin(processing::start(call, it)),
-        Command::ProcessingFinish(it) => Box::pin(processing::finish(call, it)),
-        Command::ChatSend(it) => Box::pin(processing::chat(call, it)),
-        Command::TaskUpdate(it) => Box::pin(task::update(call, it)),
-        Command::TaskReply(it) => Box::pin(task::reply(call, it)),
-        Command::TaskCancel(it) => Box::pin(task::cancel(call, it)),
-        Command::TaskWatch(it) => Box::pin(task::watch(call, it)),
+        Command::Auth(it) => handle!(session::auth(&call.session, &call.ticket, it)),
+        Command::ChannelConnect(_) => handle!(session::connect_channel(&call)),
+        Command::AgentStart(it) => handle!(agent::start(&call, it)),
+        Command::AgentStop(it) => handle!(agent::stop(&call, it)),
+        Command::AgentRemove(it) => handle!(agent::remove(&call, it)),
+        Command::AgentFree(it) => handle!(agent::free(&call, it)),
+        Command::DirectoryRequest(it) => handle!(agent::list(&call, it)),
+        Command::ResourceDeliver(it) => handle!(mail::deliver_resource(&call, it)),
+        Command::MessageAck(it) => handle!(mail::confirm(&call, it)),
+        Command::MessageStatus(it) => handle!(mail::status(&call, it)),
+        Command::DecisionAdvise(it) => handle!(decision::advise(&call, it)),
+        Command::ProcessingStart(it) => handle!(processing::start(&call, it)),
+        Command::ProcessingFinish(it) => handle!(processing::finish(&call, it)),
+        Command::ChatSend(it) => handle!(processing::chat(&call, it)),
+        Command::TaskUpdate(it) => handle!(task::update(&call, it)),
+        Command::TaskReply(it) => handle!(task::reply(&call, it)),
+        Command::TaskCancel(it) => handle!(task::cancel(&call, it)),
+        Command::TaskWatch(it) => handle!(task::watch(&call, it)),
     }
 }
