@@ -243,3 +243,19 @@ async fn what_was_acknowledged_survives_an_election_in_mongodb() {
         assert_eq!(reader.next(DIRECT).await["text"], number.to_string());
     }
 }
+
+#[tokio::test]
+async fn what_was_held_up_on_an_old_socket_never_arrives_behind_what_was_sent_on_the_new() {
+    let mut bed = Bed::start(3, "").await;
+    let (mut old, mut to) = (bed.agent(0, "from").await, bed.agent(1, "to").await);
+    bed.nodes[0].pause();
+    old.send(durable("from", "to", "holds up the next")).await;
+    let stale = old.request(direct("from", "to", "older")).await;
+    let mut new = bed.agent(2, "from").await;
+    new.call(direct("from", "to", "newer")).await;
+    bed.nodes[0].resume();
+    assert_eq!(old.answer(stale).await["type"], "error");
+    new.call(direct("from", "to", "end")).await;
+    to.frame(|frame| frame["text"] == "end").await;
+    assert!(to.unread.iter().all(|frame| frame["text"] != "older"));
+}

@@ -8,23 +8,42 @@ use crate::{
     access::{Access, Action},
     directory::{Directory, Presence},
     mesh::{Mesh, Reply, Topic},
-    model::{Address, Code, Error, Result, excerpt, user::Identity},
+    model::{Address, Code, Error, NodeId, Result, excerpt, user::Identity},
     socket::{put_text, text_frame_size},
 };
 
 /// Messages for one address that all open with the same text, which so crosses the bus only once.
 ///
-/// On the bus it is the address's key, and then the opening and the rest of each message, each behind its length.
+/// On the bus it is the recipient's key, the sender's address and generation, and then the sender's id, the opening
+/// and the rest of each message, each behind its length.
 #[derive(Default)]
 pub struct Bundle(Vec<u8>);
 
+struct Unpacked<'a> {
+    key: [u8; 16],
+    /// Its address, generation and id, which is empty if no agent sent it.
+    sender: (Address, u64, &'a [u8]),
+    /// The messages, as WebSocket frames.
+    frames: Vec<u8>,
+}
+
 impl Bundle {
-    /// Empties it, and keeps its memory.
-    pub fn begin(&mut self, to: Address, opening: &str) {
+    /// A bundle with no messages yet.
+    pub fn new(from: Option<&Presence>, to: Address, opening: &str) -> Self {
+        let (address, generation, id) =
+            from.map_or((to, 0, ""), |from| (from.address, from.profile.generation, from.id().as_str()));
+        let mut bundle =
+            Self([&to.key[..], &address.key, &address.node.0.to_be_bytes(), &generation.to_be_bytes()].concat());
+        bundle.add(&[id]);
+        bundle.add(&[opening]);
+        bundle
+    }
+
+    /// Becomes a copy of `empty`, with room for messages.
+    pub fn begin(&mut self, empty: &Self) {
         self.0.clear();
         self.0.reserve(512);
-        self.0.put_slice(&to.key);
-        self.add(&[opening]);
+        self.0.put_slice(&empty.0);
     }
 
     /// Adds a message: what follows the opening, in pieces.
@@ -33,18 +52,19 @@ impl Bundle {
         rest.iter().filter(|piece| !piece.is_empty()).for_each(|piece| self.0.extend_from_slice(piece.as_bytes()));
     }
 
-    /// The address's key, and the messages as WebSocket frames.
-    fn unpack(bundle: &[u8]) -> Option<([u8; 16], Vec<u8>)> {
-        let (key, mut rest) = bundle.split_first_chunk()?;
+    fn unpack(bundle: &[u8]) -> Option<Unpacked<'_>> {
+        let (key, rest) = bundle.split_first_chunk()?;
+        let (sender_key, mut rest) = rest.split_first_chunk()?;
+        let (node, generation) = (NodeId(rest.try_get_u64().ok()?), rest.try_get_u64().ok()?);
         let mut texts = std::iter::from_fn(move || {
             let length = rest.try_get_u32().ok()?;
             rest.split_off(..length as usize)
         });
-        let opening = texts.next()?;
+        let (id, opening) = (texts.next()?, texts.next()?);
         let mut frames =
             Vec::with_capacity(texts.clone().map(|text| text_frame_size(opening.len() + text.len())).sum());
         texts.for_each(|text| put_text(&mut frames, &[opening, text]));
-        Some((*key, frames))
+        Some(Unpacked { key: *key, sender: (Address { node, key: *sender_key }, generation, id), frames })
     }
 }
 
@@ -84,7 +104,13 @@ impl Live {
     }
 
     fn pass_on(&self, bundle: &Bytes, reply: Reply) {
-        let (key, frames) = Bundle::unpack(bundle).unwrap_or_default();
+        let Some(Unpacked { key, sender: (from, generation, id), frames }) = Bundle::unpack(bundle) else {
+            return reply.send(Err(Error::unavailable("the nodes run versions that do not understand each other")));
+        };
+        // What was held up on a socket that its agent has left must not arrive behind what the agent has sent since.
+        if self.directory.is_superseded(from, generation, id) {
+            return reply.send(Err(Code::Forbidden.because("`from` has been started again since this was sent")));
+        }
         let address = Address { node: self.mesh.me(), key };
         match &self.directory.at(address) {
             Some(presence) if let Some(seat) = &presence.seat => {

@@ -151,6 +151,14 @@ impl Directory {
         self.table.read().addresses.get(&address).cloned()
     }
 
+    /// Whether a later registration has displaced the one that had this address, generation and id.
+    pub fn is_superseded(&self, address: Address, generation: u64, id: &[u8]) -> bool {
+        let table = self.table.read();
+        let latest = || table.agents.get(str::from_utf8(id).ok()?).map(|entry| &entry.profile);
+        !table.addresses.contains_key(&address)
+            && latest().is_some_and(|latest| latest.generation > generation && !latest.agent.is_shared())
+    }
+
     /// The agents on this node's sockets.
     pub fn local(&self) -> Vec<Arc<Presence>> {
         self.table.read().addresses.values().filter(|presence| presence.seat.is_some()).cloned().collect()

@@ -113,9 +113,7 @@ impl<'a> Outgoing<'a> {
     }
 
     fn open(&mut self, route: Arc<Route>) {
-        if let Ok([_, to]) = &route.ends {
-            self.bundle.begin(to.address, &route.opening);
-        }
+        self.bundle.begin(&route.empty);
         self.run = Some(Run { route, ids: Vec::new(), silent: 0, samples: Vec::new() });
     }
 

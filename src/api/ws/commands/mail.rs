@@ -59,8 +59,7 @@ pub(super) async fn deliver_resource(call: &Call, command: ResourceDeliver) -> R
     // The bridge keeps the order from here on, so the next command need not wait for this one's fate.
     let (session, ticket, to) =
         (call.session.clone(), Ticket::clone(&call.ticket), to.least_busy(call.session.outbox.id)?.clone());
-    let mut bundle = Bundle::default();
-    bundle.begin(to.address, "");
+    let mut bundle = Bundle::new(from.as_deref(), to.address, "");
     bundle.add(&[&frame]);
     session.unsettled.fetch_add(1, Relaxed);
     call.services().live.send(to.address, &bundle, true, move |fate| {

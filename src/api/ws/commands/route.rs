@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::{
     access::Action,
     api::ws::session::Session,
+    bridge::Bundle,
     directory::Presence,
     model::{
         DECISION_ADDRESS, DECISION_AGENT, Error, Result,
@@ -55,19 +56,19 @@ pub(super) struct Route {
     by_address: bool,
     /// The sender and the recipient.
     pub ends: Result<[Arc<Presence>; 2]>,
-    /// How each message begins, as the recipient gets it.
-    pub opening: String,
+    /// What each of its bundles starts from.
+    pub empty: Bundle,
 }
 
 impl Route {
     pub fn new(session: &Arc<Session>, from: &str, to: To, ends: Result<[Arc<Presence>; 2]>) -> Arc<Self> {
-        let opening = ends
-            .as_ref()
-            .map(|[from, to]| DirectFrame::opening(from.id().as_str(), from.address, to.id()))
-            .unwrap_or_default();
+        let bundle = |[from, to]: &[Arc<Presence>; 2]| {
+            Bundle::new(Some(from), to.address, &DirectFrame::opening(from.id().as_str(), from.address, to.id()))
+        };
+        let empty = ends.as_ref().map(bundle).unwrap_or_default();
         let (To::Address(name) | To::Id(name), by_address) = (to, matches!(to, To::Address(_)));
         let [from, to] = [from, name].map(|name| excerpt(name, KEPT).into());
-        Arc::new(Self { session: session.clone(), from, to, by_address, ends, opening })
+        Arc::new(Self { session: session.clone(), from, to, by_address, ends, empty })
     }
 
     fn to(&self) -> To<'_> {
