@@ -132,3 +132,22 @@ async fn a_finish_with_no_id_right_behind_the_start_is_for_the_running_task() {
     );
     assert_eq!(boss.next(FINISH).await["result"], "done");
 }
+
+#[tokio::test]
+async fn a_later_turn_comes_again_with_its_history_and_its_retry_is_known_while_the_agent_is_down() {
+    let bed = Bed::start(1, "").await;
+    let (mut boss, mut worker) = (bed.peer(0).await, bed.agent(0, "worker").await);
+    let given = boss.call(task("worker", "report")).await;
+    worker.next(START).await;
+    worker.call(about(UPDATE, &given, json!({"state": "TASK_STATE_INPUT_REQUIRED", "text": "which year?"}))).await;
+    let answer = about(START, &given, json!({"task": "2024", "idempotencyKey": "k"}));
+    boss.call(answer.clone()).await;
+    worker.next(START).await;
+    worker.call(json!({"type": "agent.stop", "target": "worker"})).await;
+    assert_eq!(boss.call(answer).await["duplicate"], true);
+
+    worker.start("worker").await;
+    let again = worker.next(START).await;
+    assert_has(&again, json!({"task": "2024", "attempt": 2}));
+    assert_eq!(each(&again["history"], "parts"), json!([[{"text": "report"}], [{"text": "which year?"}]]));
+}

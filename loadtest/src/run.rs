@@ -106,7 +106,7 @@ impl Run {
             ("Latency p99, µs", overall.p99_us),
             ("Latency p99.9, µs", overall.p999_us),
             ("Latency max, µs", overall.max_us),
-            ("Sent", outcome.sent as f64),
+            ("Sent, with the warm-up", outcome.sent as f64),
             ("Received", outcome.received as f64),
             ("Lost", outcome.lost as f64),
             ("Duplicated", outcome.duplicates as f64),

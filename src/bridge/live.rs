@@ -92,6 +92,10 @@ impl Live {
             if parsed.is_some_and(|address| !self.directory.knows(address.node)) && !self.mesh.bus_works() {
                 return Error::unavailable("Redis is unavailable, and the recipient is on another node");
             }
+            if !address.starts_with("addr_") {
+                return Code::UnknownAddress
+                    .because(format!("`{}` is not an address; an agent's id goes in `to`", excerpt(address, 80)));
+            }
             unknown_address(excerpt(address, 80))
         })
     }

@@ -188,6 +188,7 @@ pub struct AgentFree {
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct DirectoryRequest {
     pub requester: AgentId,
+    #[serde(default)]
     pub mode: DirectoryMode,
     pub limit: Option<usize>,
     pub cursor: Option<String>,

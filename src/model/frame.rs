@@ -50,6 +50,8 @@ pub enum Frame<'a> {
         context_id: &'a ContextId,
         attempt: u32,
         message: &'a Message,
+        /// The turns before this one, when the task is sent again.
+        history: Option<&'a [Message]>,
         caller: Caller<'a>,
         suggestions: Option<&'a [Candidate]>,
         traceparent: Option<&'a str>,

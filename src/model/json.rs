@@ -115,6 +115,19 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str, within: &str) -> Result<T> {
         let path = traced.err().map(|error| error.path().to_string()).unwrap_or_default();
         let fault = error.to_string();
         let fault = excerpt(fault.rsplit_once(" at line ").map_or(&*fault, |(fault, _)| fault), 300);
+        let plain = [
+            ("u32", "a whole number"),
+            ("u64", "a whole number"),
+            ("usize", "a whole number"),
+            ("a nonzero u32", "a whole number above 0"),
+        ];
+        let fault = match fault.rsplit_once("expected ") {
+            Some((start, kind)) if kind.starts_with("struct ") => format!("{start}expected an object"),
+            Some((start, kind)) if let Some((_, plain)) = plain.iter().find(|(rust, _)| *rust == kind) => {
+                format!("{start}expected {plain}")
+            }
+            _ => fault.to_owned(),
+        };
         match format!("{within}.{path}").trim_matches('.') {
             "" => Code::InvalidCommand.because(fault),
             path => Error::field(excerpt(path, 200), fault),

@@ -294,6 +294,11 @@ impl Desk<'_> {
         if !task.is_held_at(self.presence.address) || task.state != TaskState::Working {
             return Ok(());
         }
+        let mut history = match hand.first().filter(|first| task.attempt > 1 && **first > 1) {
+            Some(first) => Some(self.desks.log.snapshot(&task, *first).await?.history),
+            None => None,
+        };
+        history.iter_mut().for_each(|history| _ = history.pop());
         for number in &hand {
             // The record from before the take is the more likely to have the message in its tail.
             let source = if *number <= before.events { before } else { &task };
@@ -306,6 +311,7 @@ impl Desk<'_> {
                     context_id: &task.context_id,
                     attempt: task.attempt,
                     message: &message,
+                    history: history.take().as_deref(),
                     caller: Caller {
                         user_id: &task.caller,
                         agent_id: task.requester.as_ref().map(|from| &from.agent.id),

@@ -156,8 +156,11 @@ impl Tasks {
         if new.context_id.is_some_and(|context| context != task.context_id) {
             return Err(Error::field("contextId", "is not the context of that task"));
         }
-        reachable?;
         let key = new.key.map(|key| key.scoped(&new.caller, &task.agent));
+        if let Err(offline) = reachable {
+            let stored = self.log.load(id).await?;
+            key.as_ref().filter(|key| stored.follow_up_keys.contains(key)).ok_or(offline)?;
+        }
         let ask = Change::Ask { message: new.message, key, durable: new.durable };
         let listening = self.log.apply(id, self.listen(&task, new.requester.as_deref()));
         let (_, asked) = tokio::try_join!(listening, self.log.apply(id, ask))?;

@@ -30,7 +30,8 @@ pub(super) enum To<'a> {
 impl<'a> To<'a> {
     pub fn of(direct: &'a Direct) -> Result<Self> {
         match (&direct.to_address, &direct.to) {
-            (Some(address), _) => Ok(Self::Address(&address.0)),
+            (Some(_), Some(_)) => Err(Error::field("to", "cannot come with a `toAddress`")),
+            (Some(address), None) => Ok(Self::Address(&address.0)),
             (None, Some(id)) => Ok(Self::Id(&id.0)),
             (None, None) => Err(Error::field("toAddress", "is missing, and so is `to`")),
         }
