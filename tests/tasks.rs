@@ -147,7 +147,8 @@ async fn further_tasks_wait_their_turn() {
     );
     for number in 0..5 {
         let given = worker.next(START).await;
-        assert!(given["task"] == json!(number.to_string()) && worker.count(START) <= 1, "{given}");
+        assert_eq!(given["task"], number.to_string());
+        assert!(worker.count(START) <= 1);
         worker.call(about(FINISH, &given, json!({}))).await;
     }
 }
