@@ -15,6 +15,7 @@ pub mod model;
 mod monitor;
 mod node;
 mod queue;
+mod registry;
 mod services;
 mod socket;
 pub mod store;

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use futures_util::future::Either;
+
 use crate::{
-    access::Access,
+    access::{Access, Action, Viewer},
     bridge::{Live, Mailboxes},
     decision::Decision,
-    directory::{Directory, Presence},
+    directory::{Directory, Entry, Presence},
     mesh::Mesh,
-    model::{Result, agent::Profile},
+    model::{DECISION_AGENT, Error, Result, agent::Profile, excerpt, user::Identity},
     monitor::Monitor,
-    tasks::Tasks,
+    registry::Registry,
+    tasks::{NewTask, Started, Tasks},
 };
 
 pub struct Services {
@@ -21,10 +24,43 @@ pub struct Services {
     pub mailboxes: Arc<Mailboxes>,
     pub tasks: Arc<Tasks>,
     pub decision: Arc<Decision>,
+    pub registry: Arc<Registry>,
     pub monitor: Arc<Monitor>,
 }
 
 impl Services {
+    /// An agent that `viewer` may find: one in the directory, or the Decision Agent.
+    pub fn visible(&self, viewer: Viewer, id: &str) -> Result<Entry> {
+        let agent = if id == DECISION_AGENT { Some(self.decision.entry.clone()) } else { self.directory.entry(id) };
+        agent
+            .filter(|agent| self.access.allows(viewer, Action::Find, &agent.profile))
+            .ok_or_else(|| Error::unknown_agent(excerpt(id, 128)))
+    }
+
+    /// An agent to which `who` may give tasks.
+    pub fn callee(&self, who: &Identity, id: &str) -> Result<Entry> {
+        let agent = self.visible(Some(who), id)?;
+        self.access.check(who, Action::Call, &agent.profile).map(|()| agent)
+    }
+
+    /// Tasks for one agent reach it in the order of these calls.
+    pub fn start_task(&self, who: &Identity, new: NewTask) -> impl Future<Output = Result<Started>> + use<> {
+        match new.agent.profile.id().as_str() {
+            DECISION_AGENT => Either::Left(self.decision.take_task(&self.tasks, who, new)),
+            _ => Either::Right(self.tasks.start(new)),
+        }
+    }
+
+    pub async fn remove_agent(&self, profile: Arc<Profile>) -> Result<()> {
+        match self.remove_agents(std::slice::from_ref(&profile)).await? {
+            0 => Err(Error::unavailable(format!(
+                "agent `{}` was started again meanwhile, and was not removed",
+                profile.id()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// Gives an agent that has just registered here whatever has waited for it.
     pub fn welcome(&self, presence: &Arc<Presence>) {
         let is_new = presence.profile.generation == presence.profile.incarnation;

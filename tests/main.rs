@@ -1,6 +1,7 @@
 //! Tests of real processes, on a real Redis and a real MongoDB. They form one binary, so that linking stays quick.
 #![allow(clippy::unwrap_used)]
 
+mod a2a;
 mod access;
 mod bad_input;
 mod cli;
@@ -10,7 +11,9 @@ mod harness;
 mod limits;
 mod node_faults;
 mod ordering;
+mod outbound;
 mod ports;
+mod sdk;
 mod service_faults;
 mod state;
 mod task_recovery;

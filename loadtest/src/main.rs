@@ -1,5 +1,6 @@
 //! Load generator, benchmarks and chaos runs for a2a-router.
 
+mod calls;
 mod chaos;
 mod cluster;
 mod compare;
@@ -41,6 +42,8 @@ enum Command {
     Compare(compare::Compare),
     /// Starts a cluster, and measures durable messages against bare inserts into its MongoDB
     Durable(durable::Durable),
+    /// Starts a cluster, and measures A2A calls against the official Python SDK's server
+    A2a(calls::Calls),
     /// Starts a cluster, breaks it again and again under load, and checks that nothing is lost
     Chaos(chaos::Chaos),
     /// Starts a cluster, and watches its memory while agents come and go
@@ -75,6 +78,7 @@ fn run(cli: Cli) -> anyhow::Result<bool> {
             Command::Run(run) => run.run().await.map(Some),
             Command::Compare(compare) => compare.run().await.map(Some),
             Command::Durable(durable) => durable.run().await.map(Some),
+            Command::A2a(calls) => calls.run().await.map(Some),
             Command::Chaos(chaos) => chaos.run().await.map(Some),
             Command::Soak(soak) => soak.run().await.map(Some),
             Command::Cluster(local) => local.run().await.map(|()| None),

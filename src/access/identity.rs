@@ -6,7 +6,7 @@ use moka::future::Cache;
 
 use crate::{
     model::{
-        Code, Result,
+        Code, Result, UserId, limits,
         user::{Identity, User, token_hash},
     },
     store::Store,
@@ -14,6 +14,7 @@ use crate::{
 
 /// The token of the admin that only `dev` has.
 pub const DEMO_TOKEN: &str = "tok_demo_123";
+const LENT: &str = "lent_";
 const DEMO_USER: &str = "user-001";
 /// Long enough that a crowd of agents with one token costs few look-ups.
 const REMEMBERED: Duration = Duration::from_secs(2);
@@ -22,17 +23,35 @@ pub struct Tokens {
     store: Arc<dyn Store>,
     demo: Option<Arc<Identity>>,
     recent: Cache<String, Arc<Identity>>,
+    lent: Cache<String, Arc<Identity>>,
 }
 
 impl Tokens {
     pub(super) fn new(store: Arc<dyn Store>, demo_user: bool) -> Self {
         let demo = DEMO_USER.parse().ok().filter(|_| demo_user).map(|user| Arc::new(Identity { user, admin: true }));
-        Self { store, demo, recent: Cache::builder().max_capacity(100_000).time_to_live(REMEMBERED).build() }
+        Self {
+            store,
+            demo,
+            lent: Cache::builder().time_to_live(limits::HANDSHAKE).build(),
+            recent: Cache::builder().max_capacity(100_000).time_to_live(REMEMBERED).build(),
+        }
+    }
+
+    /// A token with which a part of this node can open one socket to it, as `user`.
+    pub async fn lend(&self, user: &UserId) -> String {
+        let token = new_token(LENT);
+        self.lent.insert(token.clone(), Arc::new(Identity { user: user.clone(), admin: false })).await;
+        token
     }
 
     pub async fn identify(&self, token: &str) -> Result<Arc<Identity>> {
         if let Some(demo) = self.demo.as_ref().filter(|_| token == DEMO_TOKEN) {
             return Ok(demo.clone());
+        }
+        if token.starts_with(LENT)
+            && let Some(lent) = self.lent.remove(token).await
+        {
+            return Ok(lent);
         }
         let hash = token_hash(token);
         let look_up = async {
@@ -47,9 +66,13 @@ impl Tokens {
     }
 }
 
+fn new_token(prefix: &str) -> String {
+    format!("{prefix}{}", hex::encode(rand::random::<[u8; 24]>()))
+}
+
 /// Adds a user, and returns the token, of which only a hash is stored.
 pub async fn add_user(store: &dyn Store, user: &User) -> Result<String> {
-    let token = format!("a2a_{}", hex::encode(rand::random::<[u8; 24]>()));
+    let token = new_token("a2a_");
     if store.add_user(user, &token_hash(&token)).await? {
         Ok(token)
     } else {

@@ -1,19 +1,30 @@
 //! The edges. They parse, call a service, and render.
 
+mod a2a;
 mod http;
+mod registry;
 mod server;
 mod ws;
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Router, http::HeaderName, middleware, routing::get};
+use axum::{
+    Router,
+    http::HeaderName,
+    middleware,
+    routing::{delete, get, post},
+};
 pub use http::{Origins, Readiness};
 use parking_lot::Mutex;
 pub use server::{bind, serve};
+use tokio_util::task::TaskTracker;
 use url::Url;
 pub use ws::Sockets;
 
-use crate::services::Services;
+use crate::{
+    model::{AgentId, path_segment},
+    services::Services,
+};
 
 pub const SOCKET_PATH: &str = "/ws/a2a";
 
@@ -23,6 +34,8 @@ pub struct ApiSettings {
     pub origins: Origins,
     /// Whether to answer only to loopback host names, as a node with a well-known token must.
     pub loopback_only: bool,
+    /// Serves the root card, and gRPC calls that name no agent.
+    pub default_agent: AgentId,
     pub token_header: HeaderName,
     pub max_sockets: usize,
     pub max_screens: usize,
@@ -36,6 +49,10 @@ impl ApiSettings {
         format!("{}{path}", self.public_url.as_str().trim_end_matches('/'))
     }
 
+    pub fn agent_url(&self, id: &AgentId) -> String {
+        self.url(&format!("/a2a/{}", path_segment(id.as_str())))
+    }
+
     pub fn socket_url(&self) -> String {
         self.url(SOCKET_PATH).replacen("http", "ws", 1)
     }
@@ -45,13 +62,15 @@ pub struct Api {
     pub settings: ApiSettings,
     pub services: Services,
     pub sockets: Sockets,
+    /// The A2A calls that have yet to be answered.
+    pub calls: TaskTracker,
     pub readiness: Mutex<Readiness>,
 }
 
 impl Api {
     pub fn new(settings: ApiSettings, services: Services) -> Arc<Self> {
         let readiness = Mutex::new(Readiness::Refusing("the node is starting".to_owned()));
-        Arc::new(Self { settings, services, sockets: Sockets::default(), readiness })
+        Arc::new(Self { settings, services, sockets: Sockets::default(), calls: TaskTracker::new(), readiness })
     }
 
     fn routes(self: &Arc<Self>) -> Router {
@@ -61,6 +80,9 @@ impl Api {
             .route("/api/agent/conversation", get(http::conversation))
             .route("/api/agent/directory", get(http::directory))
             .route("/api/agent/manifest", get(http::manifest))
+            .route("/v1/projects/{project}/locations/{location}/services", post(registry::create))
+            .route("/v1/projects/{project}/locations/{location}/services/{id}", delete(registry::delete))
+            .merge(a2a::routes())
             .layer(http::cors(&self.settings))
             .layer(middleware::from_fn_with_state(self.clone(), http::admit))
             .route("/healthz", get("ok\n"))

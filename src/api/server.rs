@@ -37,6 +37,7 @@ pub async fn serve(api: Arc<Api>, listener: TcpListener) {
     let routes = TowerToHyperService::new(api.routes());
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(limits::HANDSHAKE);
+    http.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(20)).max_concurrent_streams(1000);
     let http = Arc::new(http);
     loop {
         // In a rush of connections, those that are in go first. The rest wait in the kernel, where they cost less.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     access::DEMO_TOKEN,
-    client::{Client, Event},
+    client::{Client, Event, Frame},
     model::{Result, excerpt},
 };
 
@@ -50,7 +50,7 @@ async fn serve(router: String) -> Result<()> {
     Ok(())
 }
 
-async fn answer(client: Client, frame: Value) -> Result<()> {
+async fn answer(client: Client, frame: Frame) -> Result<()> {
     let me = frame.get("target").unwrap_or(&frame["to"]);
     if frame.get("messageId").is_some() {
         client.call(json!({"type": "a2a.message.ack", "target": me, "messageId": frame["messageId"]})).await?;

@@ -28,13 +28,14 @@ impl Dev {
             println!("  Token      {}: {DEMO_TOKEN}", api.token_header);
             println!("  State      {}", api.url("/api/agent/conversation"));
             println!("  Directory  {}", api.url("/api/agent/directory?mode=connected"));
+            println!("  A2A        {}", api.url("/a2a/AGENT"));
             println!("  Manifest   {}", api.url("/api/agent/manifest"));
             println!("  Data       {}\n", data.display());
             if self.demo {
                 println!(
                     "The demo agents agent-backend and agent-frontend answer messages and tasks with canned text.\n"
                 );
-                tokio::spawn(stop.clone().run_until_cancelled_owned(demo::run(format!("http://{}", node.address))));
+                tokio::spawn(stop.clone().run_until_cancelled_owned(demo::run(node.own_url())));
             }
         })
         .await;

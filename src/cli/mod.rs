@@ -1,8 +1,14 @@
 //! The command line. Each subcommand has its file.
 
+mod agents;
+mod connect;
 mod demo;
 mod dev;
+mod registry;
+mod remote;
+mod send;
 mod serve;
+mod task;
 mod user;
 
 use std::{io::IsTerminal, process::ExitCode};
@@ -27,6 +33,16 @@ enum Command {
     Dev(dev::Dev),
     /// Runs one node as configured
     Serve(crate::node::Settings),
+    /// Lists the agents
+    Agents(agents::Agents),
+    /// Gives an agent a task, and prints its answer as it comes
+    Send(send::Send),
+    /// Reads, follows and cancels tasks
+    Task(task::Task),
+    /// Adds and removes A2A agents that have a URL of their own
+    Registry(registry::Registry),
+    /// Puts a local, unmodified A2A agent on the router, over an outbound socket
+    Connect(connect::Connect),
     /// Manages users
     #[command(subcommand)]
     User(user::User),
@@ -53,6 +69,11 @@ fn run() -> anyhow::Result<()> {
         match command {
             Command::Dev(dev) => dev.run().await,
             Command::Serve(settings) => serve::run(settings).await,
+            Command::Agents(agents) => agents.run().await,
+            Command::Send(send) => send.run().await,
+            Command::Task(task) => task.run().await,
+            Command::Registry(registry) => registry.run().await,
+            Command::Connect(connect) => connect.run().await,
             Command::User(user) => user.run().await,
         }
     });

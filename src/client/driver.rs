@@ -23,9 +23,9 @@ use tokio::{
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_util::sync::CancellationToken;
 
-use super::{Event, Socket, is_passing, lost, open};
+use super::{Event, Frame, Socket, is_passing, lost, open};
 use crate::{
-    model::{Error, Result, a2a::TaskState},
+    model::{Code, Error, Result, a2a::TaskState, json::Json, limits},
     queue::every,
 };
 
@@ -36,7 +36,7 @@ const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(5);
 
 pub struct Request {
-    pub command: Value,
+    pub command: Json,
     pub answer: Option<oneshot::Sender<Result<Value>>>,
 }
 
@@ -139,7 +139,7 @@ impl Driver {
                 }
             }
             for request in batch.drain(..) {
-                let frame = self.book.lock().enter(request);
+                let Some(frame) = self.book.lock().enter(request) else { continue };
                 sink.feed(Message::text(frame)).await?;
             }
             sink.flush().await?;
@@ -152,7 +152,7 @@ impl Driver {
                 let Some((agent, running)) = self.book.lock().agents.get(&id).cloned() else { return };
                 let (answer, answered) = oneshot::channel();
                 let command = json!({"type": "agent.start", "agent": agent, "running": running});
-                _ = own.send(Request { command, answer: Some(answer) }).await;
+                _ = own.send(Request { command: Json::of(&command), answer: Some(answer) }).await;
                 match answered.await.unwrap_or_else(|_| Err(lost())) {
                     Ok(_) => return,
                     Err(error) if is_passing(&error) => back_off(failures).await,
@@ -167,30 +167,40 @@ impl Driver {
 
     async fn read(&self, mut stream: SplitStream<Socket>, draining: &CancellationToken) {
         while let Ok(Some(Ok(message))) = timeout(SILENCE, stream.next()).await {
-            let Message::Text(frame) = message else { continue };
-            let Ok(frame) = serde_json::from_str::<Value>(&frame) else { continue };
+            let Message::Text(text) = message else { continue };
+            let Ok(frame) = serde_json::from_str::<Value>(&text) else { continue };
             if frame["type"] == "node.draining" {
                 draining.cancel();
             }
             let event = self.book.lock().note(frame);
-            if let Some(frame) = event {
-                _ = self.events.send(Event::Frame(frame)).await;
+            if let Some(value) = event {
+                _ = self.events.send(Event::Frame(Frame { value, text })).await;
             }
         }
     }
 }
 
 impl Book {
-    /// Returns the frame to send.
-    fn enter(&mut self, mut request: Request) -> String {
-        if request.answer.is_none() || !request.command.is_object() {
-            return request.command.to_string();
+    /// Returns the frame to send. One that the router could not read gets its error here, since the router's would
+    /// have no `id`.
+    fn enter(&mut self, request: Request) -> Option<String> {
+        if request.answer.is_none() {
+            return Some(request.command.get().to_owned());
         }
         self.numbered += 1;
-        request.command["id"] = self.numbered.into();
-        let frame = request.command.to_string();
-        self.calls.insert(self.numbered, request);
-        frame
+        let fields = request.command.get().strip_prefix('{').filter(|fields| fields.starts_with('"'));
+        let refusal = match fields.map(|fields| format!(r#"{{"id":{},{fields}"#, self.numbered)) {
+            None => Code::InvalidCommand.because("a command is a JSON object with a `type`"),
+            Some(frame) if frame.len() > limits::FRAME_BYTES => {
+                Code::TooLarge.because(format!("a frame is at most {} bytes", limits::FRAME_BYTES))
+            }
+            Some(frame) => {
+                self.calls.insert(self.numbered, request);
+                return Some(frame);
+            }
+        };
+        _ = request.answer?.send(Err(refusal));
+        None
     }
 
     /// Returns the frame unless it answers a call.
@@ -204,8 +214,9 @@ impl Book {
         } else {
             Err(serde_json::from_value(frame).unwrap_or_else(|_| lost()))
         };
+        let command: Value = serde_json::from_str(command.get()).unwrap_or_default();
         let state = serde_json::from_value::<TaskState>(command["state"].clone());
-        let rests = state.is_ok_and(|state| state.is_terminal() || state.is_paused());
+        let rests = state.is_ok_and(TaskState::rests);
         match (command["type"].as_str(), &outcome) {
             (_, Err(error)) if is_passing(error) => {}
             (Some("agent.start"), Ok(_)) => {

@@ -4,6 +4,7 @@ mod election;
 mod index;
 mod lease;
 mod ranking;
+mod tasks;
 mod text;
 
 use std::{sync::Arc, time::Duration};
@@ -58,6 +59,8 @@ enum Among {
 
 pub struct Decision {
     pub election: Arc<Election>,
+    /// The Decision Agent as one that can be given tasks.
+    pub entry: Entry,
     mesh: Arc<Mesh>,
     directory: Arc<Directory>,
     access: Arc<Access>,
@@ -71,7 +74,16 @@ pub struct Decision {
 impl Decision {
     pub fn new(election: Arc<Election>, mesh: Arc<Mesh>, directory: Arc<Directory>, access: Arc<Access>) -> Arc<Self> {
         let ((index, stale), places) = (Default::default(), Semaphore::new(MOST_QUESTIONS));
-        let decision = Arc::new(Self { election, mesh, directory, access, index, stale, places });
+        let decision = Arc::new(Self {
+            election,
+            entry: Entry::built_in(tasks::profile()),
+            mesh,
+            directory,
+            access,
+            index,
+            stale,
+            places,
+        });
         let this = decision.clone();
         decision.mesh.serve(Topic::Advice, move |_, question, reply| reply.later(this.clone().answer(question)));
         let this = decision.clone();

@@ -164,6 +164,12 @@ impl Directory {
         self.table.read().addresses.values().filter(|presence| presence.seat.is_some()).cloned().collect()
     }
 
+    /// The agents that joined by their card, and that no node relays for.
+    pub fn remote_and_down(&self) -> Vec<Arc<Profile>> {
+        let table = self.table.read();
+        table.remote_down.iter().filter_map(|id| table.agents.get(id)).map(|entry| entry.profile.clone()).collect()
+    }
+
     pub fn profiles(&self) -> Vec<Arc<Profile>> {
         self.table.read().agents.values().map(|entry| entry.profile.clone()).collect()
     }
@@ -195,6 +201,16 @@ impl Directory {
 }
 
 impl Entry {
+    /// An agent that is part of the router, and so has no socket.
+    pub fn built_in(profile: Profile) -> Self {
+        Self { profile: Arc::new(profile), presences: Vec::new(), learned: std::time::Instant::now() }
+    }
+
+    /// How long this node has had the profile.
+    pub fn age(&self) -> std::time::Duration {
+        self.learned.elapsed()
+    }
+
     /// The least busy presence. Among equals, one `sender` always gets the same.
     pub fn least_busy(&self, sender: u64) -> Result<&Arc<Presence>> {
         let (before, after) = self.presences.split_at(sender as usize % self.presences.len().max(1));

@@ -32,6 +32,7 @@ pub(super) struct Table {
     pub by_owner: HashMap<UserId, Owned>,
     pub private: HashSet<AgentId>,
     pub ephemeral_down: HashSet<AgentId>,
+    pub remote_down: HashSet<AgentId>,
     removed: HashMap<AgentId, (u64, Instant)>,
     /// What has changed since it was last taken.
     pub events: Vec<Event>,
@@ -118,6 +119,8 @@ impl Table {
         if !entry.presences.is_empty() {
             owned.online.insert(id.clone());
             self.online.insert(id.clone());
+        } else if agent.is_remote() {
+            self.remote_down.insert(id.clone());
         } else if agent.ephemeral == Some(true) {
             self.ephemeral_down.insert(id.clone());
         }
@@ -139,6 +142,7 @@ impl Table {
         self.online.remove(id);
         self.private.remove(id);
         self.ephemeral_down.remove(id);
+        self.remote_down.remove(id);
         Some(entry)
     }
 

@@ -26,9 +26,58 @@ pub struct AgentSpec {
     /// Removed a minute after it goes down.
     pub ephemeral: Option<bool>,
     pub visibility: Option<Visibility>,
+    /// The text of the A2A card that this profile was made from.
+    pub card: Option<String>,
+    /// The router itself relays to the URL in `card`, whenever the agent has no socket.
+    pub remote: Option<bool>,
 }
 
 impl AgentSpec {
+    pub fn named(id: AgentId, name: String) -> Self {
+        let (
+            description,
+            instruction,
+            delay_ms,
+            skills,
+            max_concurrent_tasks,
+            shared,
+            ephemeral,
+            visibility,
+            card,
+            remote,
+        ) = Default::default();
+        Self {
+            id,
+            name,
+            description,
+            instruction,
+            delay_ms,
+            skills,
+            max_concurrent_tasks,
+            shared,
+            ephemeral,
+            visibility,
+            card,
+            remote,
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.remote == Some(true) && self.card.is_some()
+    }
+
+    /// An agent takes any media type, unless each of its skills lists those that it takes.
+    pub fn accepts(&self, media_type: &str) -> bool {
+        let kind = media_type.split(';').next().unwrap_or_default().trim().to_lowercase();
+        let fits = |mode: &String| {
+            !mode.contains('/')
+                || mode == "*/*"
+                || mode.strip_suffix('*').map_or(mode.eq_ignore_ascii_case(&kind), |family| kind.starts_with(family))
+        };
+        let takes = |skill: &Skill| skill.input_modes.is_empty() || skill.input_modes.iter().any(fits);
+        self.skills.as_ref().is_none_or(|skills| skills.is_empty() || skills.iter().any(takes))
+    }
+
     pub fn is_shared(&self) -> bool {
         self.shared == Some(true)
     }
@@ -40,7 +89,9 @@ impl AgentSpec {
             let lists = [&skill.tags, &skill.examples, &skill.input_modes, &skill.output_modes].into_iter().flatten();
             texts.chain(lists).map(|text| text.len() + 16).sum::<usize>()
         };
-        let texts = [Some(&self.name), self.description.as_ref(), self.instruction.as_ref()].into_iter().flatten();
+        let texts = [Some(&self.name), self.description.as_ref(), self.instruction.as_ref(), self.card.as_ref()]
+            .into_iter()
+            .flatten();
         256 + texts.map(String::len).sum::<usize>() + self.skills.iter().flatten().map(skill).sum::<usize>()
     }
 

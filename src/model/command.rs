@@ -99,9 +99,12 @@ pub fn check_id(id: Option<&RawValue>) -> Result<()> {
 
 /// A well-formed W3C `traceparent`. As that standard asks, any other value is ignored.
 pub fn traceparent(raw: Option<&RawValue>) -> Option<&str> {
-    let text = raw?.get().strip_prefix('"')?.strip_suffix('"')?;
+    raw?.get().strip_prefix('"')?.strip_suffix('"').filter(|text| is_traceparent(text))
+}
+
+pub fn is_traceparent(text: &str) -> bool {
     let hex = |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    (text.split('-').map(str::len).eq([2, 32, 16, 2]) && text.split('-').all(hex)).then_some(text)
+    text.split('-').map(str::len).eq([2, 32, 16, 2]) && text.split('-').all(hex)
 }
 
 /// Sends a message from one agent to another.
@@ -310,6 +313,8 @@ pub struct TaskUpdate {
     pub artifact: Option<Artifact>,
     pub append: Option<bool>,
     pub last_chunk: Option<bool>,
+    /// Kept with the task, unseen by its caller, and given to the agent with each later frame about it.
+    pub checkpoint: Option<Json>,
 }
 
 /// Answers a task with a bare message. It must be the agent's first answer.

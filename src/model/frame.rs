@@ -13,6 +13,7 @@ use super::{
     command::{Direct, traceparent},
     json::{self, Json, RawText},
     letter::MessageId,
+    task::Extras,
 };
 
 #[skip_serializing_none]
@@ -52,12 +53,15 @@ pub enum Frame<'a> {
         message: &'a Message,
         /// The turns before this one, when the task is sent again.
         history: Option<&'a [Message]>,
+        #[serde(flatten)]
+        extras: &'a Extras,
+        checkpoint: Option<&'a Json>,
         caller: Caller<'a>,
         suggestions: Option<&'a [Candidate]>,
         traceparent: Option<&'a str>,
     },
     #[serde(rename = "a2a.task.cancel")]
-    TaskCancel { target: &'a AgentId, task_id: &'a TaskId },
+    TaskCancel { target: &'a AgentId, task_id: &'a TaskId, checkpoint: Option<&'a Json> },
     #[serde(rename = "a2a.task.update")]
     TaskUpdate {
         #[serde(flatten)]

@@ -15,7 +15,11 @@ pub struct Json(Box<RawValue>);
 
 impl Json {
     pub fn of(value: &impl Serialize) -> Self {
-        Self(serde_json::value::to_raw_value(value).expect("our types serialise"))
+        Self::try_of(value).expect("our types serialise")
+    }
+
+    pub fn try_of(value: &impl Serialize) -> serde_json::Result<Self> {
+        serde_json::value::to_raw_value(value).map(Self)
     }
 
     pub fn get(&self) -> &str {

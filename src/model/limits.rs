@@ -26,6 +26,8 @@ pub const ARTIFACT_ID_BYTES: usize = 256;
 pub const FOLLOW_UP_KEYS: usize = 32;
 /// How many tasks one `agent.start` may list as `running`.
 pub const RUNNING_TASKS: usize = 100_000;
+pub const CHECKPOINT_BYTES: usize = 16 << 10;
+pub const TASK_HOOKS: usize = 10;
 pub const TASK_ATTEMPTS: u32 = 5;
 pub const TASK_TIMEOUT: Duration = Duration::from_hours(1);
 /// The default time-out of a task that is paused, or waits for an offline agent.

@@ -16,6 +16,7 @@ pub mod user;
 
 pub use error::{Code, Error, Result};
 pub use ids::{Address, AgentId, AgentKey, ContextId, NodeId, RetryKey, TaskId, UserId};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 pub use time::Timestamp;
 
 /// The reserved id of the Decision Agent.
@@ -26,4 +27,10 @@ pub const DECISION_ADDRESS: &str = "server://decision-agent";
 /// The first `chars` characters of `text`.
 pub fn excerpt(text: &str, chars: usize) -> &str {
     text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
+}
+
+/// An id as it stands in the path of a URL.
+pub fn path_segment(id: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(id, RESERVED).to_string()
 }

@@ -5,8 +5,9 @@ use serde_with::skip_serializing_none;
 
 use super::{
     Address, AgentKey, ContextId, NodeId, TaskId, Timestamp, UserId,
-    a2a::{Artifact, Message, TaskState, TaskStatus},
+    a2a::{Artifact, Dialect, HookConfig, Message, StreamEvent, TaskState, TaskStatus},
     advice::Candidate,
+    json::Json,
 };
 
 #[skip_serializing_none]
@@ -56,6 +57,12 @@ pub struct TaskRecord {
     /// The ids of the artifacts. Those from `kept` on are of the turn in progress.
     pub artifacts: Vec<String>,
     pub kept: usize,
+    /// The agent's own note on how far it has got.
+    pub checkpoint: Option<Json>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<Hook>,
+    /// The node that posts to the hooks.
+    pub courier: Option<NodeId>,
     /// The nodes to tell of each change.
     pub watchers: Vec<NodeId>,
 
@@ -100,6 +107,9 @@ impl TaskRecord {
             answered: false,
             artifacts: Vec::new(),
             kept: 0,
+            checkpoint: None,
+            hooks: Vec::new(),
+            courier: None,
             watchers: Vec::new(),
             events: 0,
             bytes: 0,
@@ -126,6 +136,16 @@ impl TaskRecord {
         self.requester.as_ref().filter(|requester| !requester.informed).map(|requester| &requester.agent)
     }
 
+    /// Whether `hook` has events to come.
+    pub fn owes(&self, hook: &Hook) -> bool {
+        hook.sent < if self.state.is_terminal() { self.events } else { u64::MAX }
+    }
+
+    /// The courier, for as long as it has work.
+    pub fn busy_courier(&self) -> Option<NodeId> {
+        self.courier.filter(|_| self.hooks.iter().any(|hook| self.owes(hook)))
+    }
+
     pub fn brief(&self) -> TaskBrief {
         TaskBrief {
             id: self.id.clone(),
@@ -145,6 +165,24 @@ pub struct Requester {
     pub address: Address,
     /// Whether it has read the result.
     pub informed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hook {
+    pub config: HookConfig,
+    pub dialect: Dialect,
+    /// The last event that it has been sent, or `u64::MAX` once it has been given up.
+    pub sent: u64,
+}
+
+/// What an A2A request says besides its message. The agent gets it unchanged.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Extras {
+    pub metadata: Option<Json>,
+    pub accepted_output_modes: Option<Vec<String>>,
+    pub extensions: Option<Vec<String>>,
 }
 
 /// The registration that has the task.
@@ -181,6 +219,8 @@ pub enum EventKind {
     Asked {
         status: TaskStatus,
         message: Message,
+        #[serde(default)]
+        extras: Extras,
     },
     Status(TaskStatus),
     /// A new attempt began, which voids the artifacts that the one before left unfinished.
@@ -198,6 +238,30 @@ pub enum EventKind {
 }
 
 impl Event {
+    /// As A2A streams it. What A2A has no field for is in its metadata.
+    pub fn streamed(&self, task: &TaskRecord) -> StreamEvent {
+        let (task_id, context_id, mut ours) =
+            (task.id.to_string(), task.context_id.to_string(), serde_json::json!({"event": self.number}));
+        if let EventKind::Restarted { discarded, .. } = &self.kind {
+            ours["discardedArtifacts"] = discarded.clone().into();
+        }
+        let metadata = Some(Json::of(&serde_json::json!({"a2a-router": ours})));
+        match self.kind.clone() {
+            EventKind::Artifact { artifact, append, last_chunk } => StreamEvent::ArtifactUpdate {
+                task_id,
+                context_id,
+                artifact,
+                append: Some(append),
+                last_chunk: Some(last_chunk),
+                metadata,
+            },
+            EventKind::Asked { status, .. }
+            | EventKind::Status(status)
+            | EventKind::Restarted { status, .. }
+            | EventKind::Replied(status) => StreamEvent::StatusUpdate { task_id, context_id, status, metadata },
+        }
+    }
+
     pub fn status(&self) -> Option<&TaskStatus> {
         match &self.kind {
             EventKind::Asked { status, .. }

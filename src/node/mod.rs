@@ -4,7 +4,11 @@ mod chores;
 mod membership;
 mod settings;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, bail};
 use membership::Membership;
@@ -16,12 +20,14 @@ use crate::{
     access::Access,
     api::{self, Api, ApiSettings, Readiness},
     bridge::{Live, MailSettings, Mailboxes},
+    client::outbound::{Allowed, Outbound},
     cluster::{Cluster, MemoryCluster, RedisCluster},
     decision::{Decision, Election},
     directory::Directory,
     mesh::Mesh,
     model::NodeId,
     monitor::Monitor,
+    registry::Registry,
     services::Services,
     store::Store,
     tasks::{TaskSettings, Tasks},
@@ -81,6 +87,16 @@ impl Node {
         })
     }
 
+    /// Where this process can reach the node.
+    pub fn own_url(&self) -> String {
+        let host = match self.address.ip() {
+            IpAddr::V4(any) if any.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(any) if any.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
+            host => host,
+        };
+        format!("http://{}", SocketAddr::new(host, self.address.port()))
+    }
+
     /// Joins the cluster, calls `ready`, serves until `stop`, and drains.
     pub async fn run(&self, stop: &CancellationToken, ready: impl FnOnce()) {
         let (services, settings) = (&self.api.services, &self.settings);
@@ -95,12 +111,16 @@ impl Node {
                 settings.retention,
             ));
             *self.api.readiness.lock() = Readiness::Ready;
+            services.registry.keep_relaying(self.own_url(), stop.clone());
             ready();
             let serve = async {
                 stop.cancelled().await;
                 tracing::info!("draining");
                 *self.api.readiness.lock() = Readiness::Refusing("the node is shutting down".to_owned());
-                _ = tokio::join!(standing, self.api.sockets.drain(settings.drain_period));
+                self.api.calls.close();
+                // The calls go first, since they may be waiting for agents on this node.
+                _ = tokio::join!(standing, timeout(settings.drain_period, self.api.calls.wait()));
+                self.api.sockets.drain(settings.drain_period).await;
             };
             tokio::select! {
                 () = self.membership.keep() => {}
@@ -133,11 +153,15 @@ fn wire(
     let mailboxes = Mailboxes::new(mail, mesh.clone(), store.clone(), directory.clone(), access.clone());
     let task_settings =
         TaskSettings { grace: settings.task_grace, retention: settings.retention, limit: settings.mailbox_limit };
-    let tasks = Tasks::new(task_settings, mesh.clone(), store.clone(), directory.clone(), access.clone());
+    let usual = if mode == Mode::Dev { Allowed::loopback() } else { Allowed::default() };
+    let outbound = Outbound::new(settings.outbound_allow.clone().unwrap_or(usual));
+    let tasks =
+        Tasks::new(task_settings, mesh.clone(), store.clone(), directory.clone(), access.clone(), outbound.clone());
+    let registry = Registry::new(mesh.clone(), directory.clone(), access.clone(), outbound);
     let election = Election::new(me, cluster.clone());
     let decision = Decision::new(election.clone(), mesh.clone(), directory.clone(), access.clone());
     let monitor = Monitor::new(mesh.clone(), directory.clone(), access.clone(), election, &tasks);
-    Services { access, mesh, directory, live, mailboxes, tasks, decision, monitor }
+    Services { access, mesh, directory, live, mailboxes, tasks, decision, registry, monitor }
 }
 
 fn api_settings(settings: &Settings, mode: Mode, address: SocketAddr) -> anyhow::Result<ApiSettings> {
@@ -148,6 +172,7 @@ fn api_settings(settings: &Settings, mode: Mode, address: SocketAddr) -> anyhow:
         public_url: settings.public_url.clone().map_or_else(|| format!("http://{host}").parse(), Ok)?,
         origins: settings.allowed_origins.clone().unwrap_or_default(),
         loopback_only: mode == Mode::Dev,
+        default_agent: settings.default_agent.clone(),
         token_header: settings.auth_token_header.clone(),
         max_sockets: settings.max_sockets.min(files.saturating_sub(SPARE_FILES).max(files / 2) as usize),
         max_screens: settings.max_screens,

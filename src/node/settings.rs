@@ -9,6 +9,8 @@ use url::Url;
 
 use crate::{
     api::Origins,
+    client::outbound::Allowed,
+    model::{AgentId, DECISION_AGENT},
     store::{MongoSettings, MongoStore, SqliteStore, Store},
 };
 
@@ -56,7 +58,7 @@ impl StoreSettings {
 
 #[derive(Debug, Clone, Args)]
 pub struct Settings {
-    /// The one port for WebSocket and HTTP
+    /// The one port for WebSocket, HTTP and gRPC
     #[arg(long, env = "A2A_LISTEN", default_value = "127.0.0.1:3000", value_parser = address)]
     pub listen: SocketAddr,
     /// The base of every published URL [default: from the listening address]
@@ -66,6 +68,13 @@ pub struct Settings {
     #[arg(long, env = "A2A_NODE_NAME")]
     pub node_name: Option<String>,
 
+    /// Serves the root card, and gRPC calls that name no agent
+    #[arg(long, env = "A2A_DEFAULT_AGENT", default_value = DECISION_AGENT)]
+    pub default_agent: AgentId,
+
+    /// The ranges that are not public but that the router may call, with commas between them [default: none; loopback in `dev`]
+    #[arg(long, env = "A2A_OUTBOUND_ALLOW", help_heading = "Access")]
+    pub outbound_allow: Option<Allowed>,
     /// The header that carries a token, besides Authorization and x-api-key
     #[arg(long, env = "AUTH_TOKEN_HEADER", default_value = "x-a2a-token", help_heading = "Access")]
     pub auth_token_header: HeaderName,

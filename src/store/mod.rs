@@ -16,6 +16,7 @@ pub use self::{
 };
 use crate::model::{
     Address, AgentId, AgentKey, ContextId, NodeId, Result, TaskId, Timestamp, UserId,
+    a2a::TaskState,
     agent::Profile,
     letter::{Fate, Letter, LetterId, MessageId},
     task::{Event, TaskBrief, TaskRecord},
@@ -122,8 +123,32 @@ pub trait Mail: Send + Sync {
     async fn letter_fate(&self, id: LetterId) -> Result<Option<(UserId, Fate)>>;
 }
 
+/// One caller's tasks with one agent, or some of them.
+#[derive(Debug, Clone)]
+pub struct Listing {
+    pub agent: AgentKey,
+    pub caller: UserId,
+    pub context: Option<ContextId>,
+    pub state: Option<TaskState>,
+    /// The earliest time of their status.
+    pub since: Option<Timestamp>,
+}
+
+/// What the tasks of one listing share, as one short value to index.
+fn listing_key(agent: &AgentKey, caller: &UserId) -> String {
+    format!("{}/{caller}", agent.incarnation)
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum TaskQuery<'a> {
+    /// By the time of their status and their id, newest first.
+    Listed {
+        listing: &'a Listing,
+        after: Option<&'a (Timestamp, TaskId)>,
+        limit: usize,
+    },
+    /// Those with webhooks still to call, and a courier that is none of these.
+    CourierNotAmong(&'a [NodeId]),
     Ids(&'a [TaskId]),
     Key(&'a str),
     /// The oldest waiting tasks of an agent that have no holder, or this one.
@@ -150,6 +175,8 @@ pub trait Tasks: Send + Sync {
 
     /// The tasks that have not ended: all, or those of these `agents`.
     async fn open_tasks(&self, agents: Option<&[AgentKey]>) -> Result<Vec<TaskBrief>>;
+
+    async fn count_tasks(&self, listing: &Listing) -> Result<u64>;
 
     async fn count_open_tasks(&self, agent: &AgentKey) -> Result<u64>;
 

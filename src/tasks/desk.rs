@@ -19,6 +19,7 @@ use crate::{
         Address, Result, TaskId,
         a2a::{TaskState, text_of},
         frame::{Caller, Frame},
+        json::Json,
         task::{EventKind, Holder, TaskRecord},
     },
     queue::{Batcher, Job},
@@ -44,8 +45,16 @@ pub(super) enum Errand {
 
 impl Job for Errand {}
 
-/// The tasks that the agent has been given and has not answered, with whether each is still open.
-type Held = HashMap<TaskId, bool>;
+#[derive(Clone, Copy, PartialEq)]
+enum Hold {
+    Working,
+    /// The agent has asked a question, and is still to be told if the task ends.
+    Paused,
+    /// It ended without the agent's answer.
+    CalledOff,
+}
+
+type Held = HashMap<TaskId, Hold>;
 
 pub(super) struct Desks {
     mesh: Arc<Mesh>,
@@ -89,7 +98,10 @@ impl Desks {
     /// Reads again the open tasks that the desks hold, in case news of one was lost.
     pub async fn refresh(self: &Arc<Self>) -> Result<()> {
         let open = |(address, held): (&Address, &Held)| {
-            held.iter().filter(|(_, open)| **open).map(|(id, _)| (id.clone(), *address)).collect::<Vec<_>>()
+            held.iter()
+                .filter(|(_, hold)| **hold == Hold::Working)
+                .map(|(id, _)| (id.clone(), *address))
+                .collect::<Vec<_>>()
         };
         let desks: HashMap<_, _> = self.held.lock().iter().flat_map(open).collect();
         for task in self.log.load_all(&desks.keys().cloned().collect::<Vec<_>>()).await? {
@@ -127,7 +139,13 @@ impl Desks {
         }
         self.directory.show_load(presence, desk.load() as u32, desk.began);
         let list = |errand: &Errand| {
-            desk.held.keys().take(if matches!(errand, Errand::List) { 2 } else { 0 }).cloned().collect()
+            desk.held
+                .iter()
+                .filter(|(_, hold)| **hold != Hold::Paused)
+                .map(|(id, _)| id)
+                .take(if matches!(errand, Errand::List) { 2 } else { 0 })
+                .cloned()
+                .collect()
         };
         let answers = errands.iter().map(list).map(Ok).collect();
         let mut all = self.held.lock();
@@ -184,34 +202,39 @@ impl Desk<'_> {
     }
 
     fn load(&self) -> usize {
-        self.held.values().filter(|open| **open).count()
+        self.held.values().filter(|hold| **hold == Hold::Working).count()
     }
 
     fn is_holding(&self, task: &TaskRecord) -> bool {
-        self.held.contains_key(&task.id) || self.seat.running.contains(&task.id)
+        self.held.get(&task.id) == Some(&Hold::Working) || self.seat.running.contains(&task.id)
     }
 
     /// Acts on news of a task. Returns it if there is something to take.
     fn see(&mut self, task: Arc<TaskRecord>) -> Option<Arc<TaskRecord>> {
         let mine = task.is_held_at(self.presence.address);
         let lost = task.holder.is_some() && !mine;
-        if task.state.is_paused() || (task.answered && !lost) {
+        if task.answered && !lost {
             self.held.remove(&task.id);
         } else if task.state.is_terminal() || lost {
-            self.call_off(&task.id);
+            self.call_off(&task.id, task.checkpoint.as_ref());
+        } else if mine && (task.state.is_paused() || (task.state == TaskState::Submitted && task.handed == 0)) {
+            self.held.insert(task.id.clone(), Hold::Paused);
         } else if mine && task.state == TaskState::Working && task.reported {
-            self.held.insert(task.id.clone(), true);
+            self.held.insert(task.id.clone(), Hold::Working);
         }
         (task.is_waiting() && !lost).then_some(task)
     }
 
     /// Tells the agent to stop. The task stays unanswered, so that a late `finish` is not taken for another's.
-    fn call_off(&mut self, id: &TaskId) {
-        if self.held.get_mut(id).is_some_and(std::mem::take) {
-            self.seat.outbox.send(&Frame::TaskCancel { target: self.presence.id(), task_id: id });
-            if self.held.len() - self.load() > MOST_UNANSWERED {
-                self.held.remove(id);
-            }
+    fn call_off(&mut self, id: &TaskId, checkpoint: Option<&Json>) {
+        let Some(hold) = self.held.get(id).copied().filter(|hold| *hold != Hold::CalledOff) else { return };
+        self.seat.outbox.send(&Frame::TaskCancel { target: self.presence.id(), task_id: id, checkpoint });
+        if hold == Hold::Working
+            && self.held.values().filter(|hold| **hold == Hold::CalledOff).count() < MOST_UNANSWERED
+        {
+            self.held.insert(id.clone(), Hold::CalledOff);
+        } else {
+            self.held.remove(id);
         }
     }
 
@@ -222,8 +245,8 @@ impl Desk<'_> {
         let own: HashMap<_, _> = own.map(|task| (&task.id, task)).collect();
         for id in &self.seat.running {
             if own.get(id).is_none_or(|task| task.state.is_terminal() && !task.answered) {
-                self.held.entry(id.clone()).or_insert(true);
-                self.call_off(id);
+                self.held.entry(id.clone()).or_insert(Hold::Working);
+                self.call_off(id, own.get(id).and_then(|task| task.checkpoint.as_ref()));
             }
         }
         Ok(())
@@ -238,9 +261,10 @@ impl Desk<'_> {
         for brief in briefs {
             let running = self.seat.running.contains(&brief.id);
             let wanted = match brief.holder {
-                None => brief.waiting || running,
+                None => brief.waiting || running || brief.state.is_paused(),
                 Some(holder) if holder.address == self.presence.address => {
-                    brief.waiting || (brief.state == TaskState::Working && !self.held.contains_key(&brief.id))
+                    brief.waiting
+                        || (brief.state == TaskState::Working && self.held.get(&brief.id) != Some(&Hold::Working))
                 }
                 Some(holder) if holder.generation > profile.generation => false,
                 Some(_) if running => true,
@@ -303,7 +327,7 @@ impl Desk<'_> {
             // The record from before the take is the more likely to have the message in its tail.
             let source = if *number <= before.events { before } else { &task };
             let event = self.desks.log.events(source, number - 1).await?.into_iter().next();
-            if let Some(EventKind::Asked { message, .. }) = event.map(|event| event.kind) {
+            if let Some(EventKind::Asked { message, extras, .. }) = event.map(|event| event.kind) {
                 self.seat.outbox.send(&Frame::TaskStart {
                     target: self.presence.id(),
                     task: text_of(&message.parts),
@@ -311,6 +335,8 @@ impl Desk<'_> {
                     context_id: &task.context_id,
                     attempt: task.attempt,
                     message: &message,
+                    extras: &extras,
+                    checkpoint: task.checkpoint.as_ref(),
                     history: history.take().as_deref(),
                     caller: Caller {
                         user_id: &task.caller,
@@ -321,7 +347,7 @@ impl Desk<'_> {
                 });
             }
         }
-        self.began |= self.held.insert(task.id.clone(), true).is_none() || !hand.is_empty();
+        self.began |= self.held.insert(task.id.clone(), Hold::Working) != Some(Hold::Working) || !hand.is_empty();
         Ok(())
     }
 }

@@ -8,9 +8,11 @@ use tokio::sync::watch;
 
 use super::log::Log;
 use crate::model::{
-    Result, TaskId,
+    Code, Result, TaskId,
     task::{Event, TaskRecord},
 };
+
+const RETRY: std::time::Duration = std::time::Duration::from_millis(500);
 
 /// The newest record of each task that is followed on this node.
 pub(super) struct Followed {
@@ -67,11 +69,20 @@ impl Follower {
         self.newest.borrow().clone()
     }
 
-    /// The next events, or none once the task has ended. After an error or a cancellation it can be called again.
+    pub async fn until(&mut self, holds: impl Fn(&TaskRecord) -> bool) {
+        _ = self.newest.wait_for(|task| holds(task)).await;
+    }
+
+    /// The next events, or none once the task has ended. It waits out a store that is away.
     pub async fn next(&mut self) -> Result<Vec<Event>> {
         let after = self.after;
-        _ = self.newest.wait_for(|task| task.events > after || task.state.is_terminal()).await;
-        let events = self.followed.log.events(&self.task(), after).await?;
+        self.until(|task| task.events > after || task.state.is_terminal()).await;
+        let events = loop {
+            match self.followed.log.events(&self.task(), after).await {
+                Err(error) if error.code == Code::Unavailable => tokio::time::sleep(RETRY).await,
+                events => break events?,
+            }
+        };
         self.after += events.len() as u64;
         Ok(events)
     }

@@ -7,7 +7,7 @@ use crate::model::{
     a2a::{Artifact, Message, Part, Role, TaskState, TaskStatus, new_id},
     json::{self, Json},
     limits,
-    task::{Event, EventKind, Holder, TaskRecord},
+    task::{Event, EventKind, Extras, Holder, Hook, TaskRecord},
 };
 
 /// The name of the artifact that holds a `result`.
@@ -19,6 +19,7 @@ pub enum Change {
     /// The caller's message: the first, or a follow-up.
     Ask {
         message: Message,
+        extras: Extras,
         key: Option<String>,
         durable: bool,
     },
@@ -51,6 +52,17 @@ pub enum Change {
     Adopt(Address),
     /// The requester has read the result.
     Informed,
+    /// Adds a webhook, which gets the events from now on.
+    Hook {
+        hook: Hook,
+        courier: NodeId,
+    },
+    Unhook(String),
+    Posted {
+        hook: String,
+        up_to: u64,
+    },
+    Courier(NodeId),
 }
 
 #[derive(Debug, Clone)]
@@ -65,6 +77,7 @@ pub struct Reporter {
 #[derive(Debug, Clone)]
 pub enum Report {
     Update { state: Option<TaskState>, message: Option<Message>, chunk: Option<Chunk> },
+    Checkpoint(Json),
     Reply(Message),
     Finish(Result<Option<Json>, String>),
 }
@@ -86,7 +99,8 @@ pub struct Effect {
 impl Change {
     pub fn size(&self) -> usize {
         match self {
-            Self::Ask { message, .. } | Self::Report(_, Report::Reply(message)) => message.size(),
+            Self::Ask { message, extras, .. } => message.size() + json::encode(extras).len(),
+            Self::Report(_, Report::Reply(message)) => message.size(),
             Self::Report(_, Report::Update { message, chunk, .. }) => {
                 message.as_ref().map_or(0, Message::size) + chunk.as_ref().map_or(0, |chunk| chunk.artifact.size())
             }
@@ -129,10 +143,17 @@ impl Life<'_> {
             Change::Informed => {
                 self.task.requester.as_mut().is_some_and(|to| !std::mem::replace(&mut to.informed, true))
             }
+            Change::Hook { hook, courier } => self.hook(hook, *courier)?,
+            Change::Unhook(id) => self.task.hooks.extract_if(.., |hook| hook.config.id == *id).count() > 0,
+            Change::Posted { hook: id, up_to } => {
+                let hook = self.task.hooks.iter_mut().find(|hook| hook.config.id == *id && hook.sent < *up_to);
+                hook.map(|hook| hook.sent = *up_to).is_some()
+            }
+            Change::Courier(node) => self.carry(*node),
             Change::Cancel if self.task.state == TaskState::Canceled => false,
             Change::Ask { .. } | Change::Cancel if ended => return Err(self.has_ended()),
             _ if ended => false,
-            Change::Ask { message, key, durable } => self.ask(message, key.clone(), *durable),
+            Change::Ask { message, extras, key, durable } => self.ask(message, extras.clone(), key.clone(), *durable),
             Change::Take { by, holding, from } => return Ok(self.take(*by, *holding, *from)),
             Change::Release { from } => self.task.is_held_at(*from) && self.release(*from),
             Change::Cancel => self.set(TaskState::Canceled, None),
@@ -146,14 +167,16 @@ impl Life<'_> {
         Ok(Effect { changed, hand: Vec::new() })
     }
 
-    fn ask(&mut self, message: &Message, key: Option<String>, durable: bool) -> bool {
+    fn ask(&mut self, message: &Message, extras: Extras, key: Option<String>, durable: bool) -> bool {
         let keys = &mut self.task.follow_up_keys;
         keys.extend(key);
         keys.drain(..keys.len().saturating_sub(limits::FOLLOW_UP_KEYS));
         self.task.durable |= durable;
         let state = if self.task.state == TaskState::Working { TaskState::Working } else { TaskState::Submitted };
-        let kind = EventKind::Asked { status: self.enter(state, None), message: self.stamped(message, Role::User) };
-        self.record(kind, message.size());
+        let size = message.size() + json::encode(&extras).len();
+        let kind =
+            EventKind::Asked { extras, status: self.enter(state, None), message: self.stamped(message, Role::User) };
+        self.record(kind, size);
         self.task.last_ask = self.task.events;
         self.task.asks.push(self.task.events);
         true
@@ -201,8 +224,10 @@ impl Life<'_> {
         if task.agent != by.agent {
             return Err(Error::unknown_task(&task.id));
         }
-        let is_last_word =
-            !matches!(report, Report::Update { state, .. } if !state.is_some_and(TaskState::is_terminal));
+        let is_last_word = match report {
+            Report::Update { state, .. } => state.is_some_and(TaskState::is_terminal),
+            report => !matches!(report, Report::Checkpoint(_)),
+        };
         let moved_on = task.holder.is_some() && by.address.is_some_and(|address| task.former.contains(&address));
         if by.attempt.map_or(moved_on, |attempt| attempt != task.attempt) {
             return Err(Code::StaleAttempt.because(format!("task `{}` is now in attempt {}", task.id, task.attempt)));
@@ -214,6 +239,13 @@ impl Life<'_> {
             return if is_last_word { Ok(!std::mem::replace(&mut task.answered, true)) } else { Err(self.has_ended()) };
         }
         match report {
+            Report::Checkpoint(note) if note.get().len() > limits::CHECKPOINT_BYTES => {
+                return Err(
+                    Code::TooLarge.because(format!("a checkpoint is at most {} bytes", limits::CHECKPOINT_BYTES))
+                );
+            }
+            // It is no answer, and makes no event.
+            Report::Checkpoint(note) => return Ok(task.checkpoint.replace(note.clone()).as_ref() != Some(note)),
             Report::Reply(_) if task.reported || task.last_ask > 1 => {
                 return Err(Error::field("message", "a reply must be the first answer to a task's first message"));
             }
@@ -283,6 +315,24 @@ impl Life<'_> {
         self.record(EventKind::Artifact { artifact, append: append && is_known, last_chunk: last }, size);
     }
 
+    fn hook(&mut self, hook: &Hook, courier: NodeId) -> Result<bool> {
+        let others = || self.task.hooks.iter().filter(|other| other.config.id != hook.config.id);
+        if others().count() >= limits::TASK_HOOKS {
+            return Err(
+                Code::TooLarge.because(format!("a task has at most {} push notification configs", limits::TASK_HOOKS))
+            );
+        }
+        let courier = self.task.busy_courier().unwrap_or(courier);
+        self.task.hooks = others().cloned().chain([Hook { sent: self.task.events, ..hook.clone() }]).collect();
+        Ok(self.carry(courier))
+    }
+
+    fn carry(&mut self, courier: NodeId) -> bool {
+        self.task.courier = Some(courier);
+        self.watch(courier, &self.task.watchers.clone());
+        true
+    }
+
     fn watch(&mut self, node: NodeId, among: &[NodeId]) -> bool {
         let watchers = &mut self.task.watchers;
         let is_new = !watchers.contains(&node) && !self.task.state.is_terminal();
@@ -343,11 +393,7 @@ impl Life<'_> {
     }
 
     fn has_ended(&self) -> Error {
-        Code::TaskEnded.because(format!(
-            "task `{}` has ended as {}",
-            self.task.id,
-            json::encode(&self.task.state).trim_matches('"')
-        ))
+        Code::TaskEnded.because(format!("task `{}` has ended as {}", self.task.id, self.task.state.name()))
     }
 }
 

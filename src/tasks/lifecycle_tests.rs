@@ -10,7 +10,12 @@ const STEPS: [&str; 3] = ["one", "two", "three"];
 fn submitted() -> TaskRecord {
     let (agent, user) = ("a/1".parse().unwrap(), "u".parse::<crate::model::UserId>().unwrap());
     let mut task = TaskRecord::new("t".parse().unwrap(), "c".parse().unwrap(), agent, user.clone(), user);
-    apply(&mut task, &Change::Ask { message: Message::text(Role::User, "go"), key: None, durable: false }, 0).unwrap();
+    apply(
+        &mut task,
+        &Change::Ask { message: Message::text(Role::User, "go"), extras: Extras::default(), key: None, durable: false },
+        0,
+    )
+    .unwrap();
     task
 }
 

@@ -15,7 +15,7 @@ use crate::{
     mesh::{Mesh, Topic},
     model::{
         Error, Result, TaskId, Timestamp,
-        a2a::{Message, Task},
+        a2a::Task,
         task::{Event, TaskRecord},
     },
     queue::{Batcher, Job, Listeners},
@@ -81,9 +81,9 @@ impl Log {
         log
     }
 
-    /// Stores a new task with its first message. `None` means that its idempotency key is taken.
-    pub async fn create(self: &Arc<Self>, mut task: TaskRecord, message: Message) -> Result<Option<Arc<TaskRecord>>> {
-        self.life(&mut task).apply(&Change::Ask { message, key: None, durable: false })?;
+    /// Stores a new task with its first changes. `None` means that its idempotency key is taken.
+    pub async fn create(self: &Arc<Self>, mut task: TaskRecord, changes: &[Change]) -> Result<Option<Arc<TaskRecord>>> {
+        changes.iter().try_for_each(|change| self.life(&mut task).apply(change).map(drop))?;
         self.write(task, 0).await
     }
 

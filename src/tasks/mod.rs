@@ -2,8 +2,10 @@
 
 mod desk;
 mod follow;
+mod hooks;
 mod lifecycle;
 mod log;
+mod read;
 mod relay;
 mod snapshot;
 mod start;
@@ -13,7 +15,9 @@ use std::{sync::Arc, time::Duration};
 
 use desk::{Desks, Errand};
 use follow::Followed;
+pub use follow::Follower;
 use futures_util::future::try_join_all;
+use hooks::Couriers;
 use lifecycle::Change;
 pub use lifecycle::{Chunk, Report, Reporter};
 pub use log::Commit;
@@ -25,9 +29,10 @@ use tokio::sync::Notify;
 
 use crate::{
     access::Access,
+    client::outbound::Outbound,
     directory::{Directory, Entry, Presence},
     mesh::Mesh,
-    model::{Code, Error, Result, TaskId, a2a::Task, task::TaskRecord, user::Identity},
+    model::{Code, Result, TaskId, task::TaskRecord},
     queue::{Batcher, Job, Room},
     store::Store,
 };
@@ -55,6 +60,9 @@ pub struct Tasks {
     desks: Arc<Desks>,
     followed: Arc<Followed>,
     relays: Arc<Relays>,
+    couriers: Arc<Couriers>,
+    /// The sizes of long listings.
+    totals: moka::sync::Cache<String, u64>,
     starts: Batcher<crate::model::AgentKey, NewTask, Started>,
     arrivals: Batcher<(), Arrival, ()>,
     room: Room<crate::model::AgentKey>,
@@ -68,11 +76,13 @@ impl Tasks {
         store: Arc<dyn Store>,
         directory: Arc<Directory>,
         access: Arc<Access>,
+        outbound: Outbound,
     ) -> Arc<Self> {
         let log = Log::new(mesh.clone(), store.clone(), settings.retention);
         let desks = Desks::new(mesh.clone(), store.clone(), directory.clone(), log.clone());
         let followed = Followed::new(log.clone());
         let relays = Relays::new(mesh.clone(), store.clone(), directory.clone(), log.clone(), followed.clone());
+        let couriers = Couriers::new(mesh.clone(), store.clone(), log.clone(), followed.clone(), outbound);
         let (grace, (starts, arrivals, missed_news)) = (settings.grace, Default::default());
         let tasks = Arc::new(Self {
             grace,
@@ -84,6 +94,8 @@ impl Tasks {
             desks,
             followed,
             relays,
+            couriers,
+            totals: moka::sync::Cache::builder().max_capacity(10_000).time_to_live(Duration::from_mins(1)).build(),
             starts,
             arrivals,
             room: Room::new([settings.limit, u64::MAX]),
@@ -149,25 +161,6 @@ impl Tasks {
             _ => Err(Code::AmbiguousTask
                 .because(format!("agent `{}` has several unanswered tasks; name one in `taskId`", agent.profile.id()))),
         }
-    }
-
-    pub async fn cancel(&self, who: &Identity, id: &TaskId) -> Result<Arc<TaskRecord>> {
-        self.access.check_task(who, &*self.log.recall(id).await?)?;
-        Ok(self.log.apply(id, Change::Cancel).await?.task)
-    }
-
-    /// The task as it is stored now. This node hears of each change from then on.
-    pub async fn watch(&self, who: &Identity, id: &TaskId) -> Result<Arc<TaskRecord>> {
-        self.access.check_task(who, &*self.log.recall(id).await?)?;
-        Ok(self.log.apply(id, Change::Watch { node: self.mesh.me(), among: self.mesh.peers() }).await?.task)
-    }
-
-    /// The task as it was after event number `until`.
-    pub async fn snapshot(&self, task: &TaskRecord, until: u64) -> Result<Task> {
-        if until > task.events {
-            return Err(Error::field("after", format!("the task has only {} events", task.events)));
-        }
-        self.log.snapshot(task, until).await
     }
 
     /// Sends a socket the events after number `after`, and then the result.

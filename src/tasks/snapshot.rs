@@ -2,7 +2,7 @@
 
 use super::lifecycle::RESULT;
 use crate::model::{
-    a2a::{Artifact, Task, TaskState, TaskStatus, text_of},
+    a2a::{Artifact, Task, TaskState, TaskStatus},
     json::Json,
     task::{Event, EventKind, TaskRecord},
 };
@@ -19,7 +19,7 @@ impl Snapshot {
         let (artifacts, history, unsettled) = Default::default();
         let task = Task {
             id: record.id.clone(),
-            context_id: record.context_id.clone(),
+            context_id: record.context_id.to_string(),
             status,
             artifacts,
             history,
@@ -35,7 +35,7 @@ impl Snapshot {
                 self.unsettled.clear();
                 (status, None)
             }
-            EventKind::Asked { status, message } => (status, Some(message)),
+            EventKind::Asked { status, message, .. } => (status, Some(message)),
             EventKind::Status(status) | EventKind::Replied(status) => (status, None),
         };
         if status.state.is_paused() {
@@ -76,7 +76,6 @@ pub struct Outcome<'a> {
 
 impl<'a> Outcome<'a> {
     pub fn of(task: &'a Task) -> Self {
-        let said = task.status.message.as_ref().map(|message| text_of(&message.parts)).filter(|text| !text.is_empty());
         let given = task.artifacts.last().filter(|last| last.name.as_deref() == Some(RESULT)).and_then(|last| {
             match &last.parts[..] {
                 [part] => part.data.clone().or_else(|| part.text.as_ref().map(Json::of)),
@@ -85,14 +84,8 @@ impl<'a> Outcome<'a> {
         });
         let artifacts = (task.artifacts.len() > usize::from(given.is_some())).then_some(&task.artifacts[..]);
         if task.status.state != TaskState::Completed {
-            return Self { result: None, error: said, artifacts };
+            return Self { result: None, error: task.said(), artifacts };
         }
-        let written = || {
-            let text =
-                |artifact: &Artifact| artifact.parts.iter().filter_map(|part| part.text.as_deref()).collect::<String>();
-            let texts: Vec<_> = task.artifacts.iter().map(text).filter(|text| !text.is_empty()).collect();
-            Some(texts.join("\n")).filter(|text| !text.is_empty()).or(said).map(|text| Json::of(&text))
-        };
-        Self { result: given.or_else(written), error: None, artifacts }
+        Self { result: given.or_else(|| task.text().map(|text| Json::of(&text))), error: None, artifacts }
     }
 }

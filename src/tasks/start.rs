@@ -14,7 +14,7 @@ use crate::{
         AgentKey, Code, ContextId, Error, Result, RetryKey, TaskId, UserId,
         a2a::Message,
         advice::Candidate,
-        task::{Requester, TaskRecord},
+        task::{Extras, Hook, Requester, TaskRecord},
     },
     queue::Job,
     store::TaskQuery,
@@ -25,6 +25,8 @@ pub struct NewTask {
     pub caller: UserId,
     pub requester: Option<Arc<Presence>>,
     pub message: Message,
+    pub extras: Extras,
+    pub hook: Option<Hook>,
     pub context_id: Option<ContextId>,
     /// Makes this a follow-up.
     pub task_id: Option<TaskId>,
@@ -43,6 +45,8 @@ impl NewTask {
             agent,
             caller,
             message,
+            extras: Extras::default(),
+            hook: None,
             requester,
             context_id,
             task_id,
@@ -122,7 +126,9 @@ impl Tasks {
             watchers: vec![self.mesh.me()],
             ..TaskRecord::new(id, context, profile.key(), profile.owner.clone(), new.caller)
         };
-        match self.log.create(task, new.message).await? {
+        let ask = Change::Ask { message: new.message, extras: new.extras, key: None, durable: new.durable };
+        let hook = new.hook.map(|hook| Change::Hook { hook, courier: self.mesh.me() });
+        match self.log.create(task, &hook.into_iter().chain([ask]).collect::<Vec<_>>()).await? {
             Some(task) => Ok((task, false)),
             None => self.earlier(key.as_deref(), new.requester).await?.ok_or_else(|| Error::unavailable("try again")),
         }
@@ -161,7 +167,10 @@ impl Tasks {
             let stored = self.log.load(id).await?;
             key.as_ref().filter(|key| stored.follow_up_keys.contains(key)).ok_or(offline)?;
         }
-        let ask = Change::Ask { message: new.message, key, durable: new.durable };
+        let ask = Change::Ask { message: new.message, extras: new.extras, key, durable: new.durable };
+        if let Some(hook) = new.hook {
+            self.log.apply(id, Change::Hook { hook, courier: self.mesh.me() }).await?;
+        }
         let listening = self.log.apply(id, self.listen(&task, new.requester.as_deref()));
         let (_, asked) = tokio::try_join!(listening, self.log.apply(id, ask))?;
         Ok((asked.task, !asked.effect.changed))

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::{Tasks, desk::Errand, lifecycle::Change};
 use crate::{
-    model::{Address, AgentKey, Result, TaskId, Timestamp},
+    model::{Address, AgentKey, DECISION_AGENT, Result, TaskId, Timestamp},
     queue::Absences,
     store::TaskQuery,
 };
@@ -42,7 +42,7 @@ impl Tasks {
         let (mut changes, mut nudged, mut unknown) = (Vec::new(), HashSet::default(), HashSet::default());
         for task in open {
             let Some(agent) = self.directory.entry_of(&task.agent) else {
-                unknown.insert(task.agent);
+                unknown.extend(Some(task.agent).filter(|agent| agent.id.as_str() != DECISION_AGENT));
                 continue;
             };
             let (holder, online) = (task.holder.map(|holder| holder.address), !agent.presences.is_empty());
@@ -76,6 +76,7 @@ impl Tasks {
             drop(self.offer(&applied.task));
         }
         nudged.into_iter().for_each(|address| drop(self.desks.send(address, Errand::Reconcile)));
+        self.couriers.adopt_orphans().await?;
         match &self.directory.gone(unknown.into_iter().collect()).await?[..] {
             [] => Ok(()),
             gone => self.abandon(gone).await,

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use a2a_router::{
-    client::{Client, Event},
+    client::{Client, Event, Frame},
     model::Code,
 };
 use anyhow::Result;
@@ -194,7 +194,7 @@ impl Actor {
         }
     }
 
-    async fn work(self, task: Value) {
+    async fn work(self, task: Frame) {
         let report = |kind: &str| json!({"type": kind, "target": task["target"], "taskId": task["taskId"], "attempt": task["attempt"]});
         let (mut update, mut finish) = (report("a2a.task.update"), report("a2a.processing.finish"));
         (update["sequence"], update["text"], finish["result"]) = (1.into(), "half-way".into(), name(self.index).into());

@@ -117,6 +117,12 @@ pub async fn readyz(State(api): State<Arc<Api>>) -> impl IntoResponse {
 /// The user whose token a request carries, or nobody if it has none. A bad token is refused.
 pub struct Caller(pub Option<Arc<Identity>>);
 
+impl Caller {
+    pub fn required(self) -> Result<Arc<Identity>> {
+        self.0.ok_or_else(|| Code::Unauthorized.because("this needs a token, as in `Authorization: Bearer TOKEN`"))
+    }
+}
+
 impl FromRequestParts<Arc<Api>> for Caller {
     type Rejection = Error;
 

@@ -43,6 +43,7 @@ pub async fn manifest(State(api): State<Arc<Api>>) -> Json<Value> {
             "socket": settings.socket_url(),
             "conversation": settings.url("/api/agent/conversation"),
             "directory": settings.url("/api/agent/directory"),
+            "a2a": settings.url("/a2a/{agent}"),
             "manifest": settings.url("/api/agent/manifest"),
         },
         "auth": {

@@ -23,20 +23,7 @@ use crate::model::{
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let status = match self.code {
-            Code::InvalidJson | Code::InvalidCommand | Code::UnknownCommand => StatusCode::BAD_REQUEST,
-            Code::Unauthorized => StatusCode::UNAUTHORIZED,
-            Code::Forbidden | Code::Blocked => StatusCode::FORBIDDEN,
-            Code::UnknownAgent | Code::UnknownAddress | Code::UnknownMessage | Code::UnknownTask => {
-                StatusCode::NOT_FOUND
-            }
-            Code::AmbiguousTask | Code::StaleAttempt | Code::TaskEnded => StatusCode::CONFLICT,
-            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Code::QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
-            Code::AgentOffline | Code::RecipientBusy | Code::DeliveryUnknown | Code::Unavailable => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
-        };
+        let status = StatusCode::from_u16(self.code.in_a2a().http).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let mut response = (status, Json(self)).into_response();
         if status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));

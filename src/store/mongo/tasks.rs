@@ -13,7 +13,7 @@ use crate::{
         AgentKey, ContextId, Result, TaskId, UserId, json, limits,
         task::{Event, TaskBrief, TaskRecord},
     },
-    store::{EVENT_PAGE, PageBudget, TaskQuery, Tasks},
+    store::{EVENT_PAGE, Listing, PageBudget, TaskQuery, Tasks, listing_key},
 };
 
 #[derive(Deserialize)]
@@ -29,7 +29,15 @@ impl Row {
 
 /// Where the filter refuses a stored task, the upsert collides with its `_id`.
 fn put(task: &TaskRecord) -> RawDocumentBuf {
-    let mut set = rawdoc! {"version": task.version as i64, "due": date(task.due), "json": json::encode(task)};
+    let mut set = rawdoc! {
+        "version": task.version as i64,
+        "due": date(task.due),
+        "listing": listing_key(&task.agent, &task.caller),
+        "context": task.context_id.as_str(),
+        "state": task.state.name(),
+        "statusAt": date(task.status_at),
+        "json": json::encode(task),
+    };
     let mut unset = RawDocumentBuf::new();
     let open = !task.state.is_terminal();
     let optional = [
@@ -37,6 +45,7 @@ fn put(task: &TaskRecord) -> RawDocumentBuf {
         (cstr!("brief"), open.then(|| json::encode(&task.brief()))),
         (cstr!("waiting"), task.is_waiting().then(|| "yes".to_owned())),
         (cstr!("holder"), task.holder.filter(|_| open).map(|holder| holder.address.to_string())),
+        (cstr!("courier"), task.busy_courier().map(|node| node.to_string())),
         (cstr!("owedTo"), task.owed_to().map(AgentKey::to_string)),
     ];
     for (field, value) in optional {
@@ -54,6 +63,14 @@ fn put(task: &TaskRecord) -> RawDocumentBuf {
         "u": {"$set": set, "$unset": unset},
         "upsert": true,
     }
+}
+
+fn listed(Listing { agent, caller, context, state, since }: &Listing) -> Document {
+    let mut filter = doc! {"listing": listing_key(agent, caller)};
+    filter.extend(context.iter().flat_map(|context| doc! {"context": context.as_str()}));
+    filter.extend(state.iter().flat_map(|state| doc! {"state": state.name()}));
+    filter.extend(since.iter().flat_map(|since| doc! {"statusAt": {"$gte": date(*since)}}));
+    filter
 }
 
 /// The events of a task are one range of `_id`, so they need no other index.
@@ -75,6 +92,17 @@ impl Tasks for MongoStore {
     async fn tasks(&self, query: TaskQuery<'_>) -> Result<Vec<TaskRecord>> {
         let (filter, sort, limit) = match query {
             TaskQuery::Ids(ids) => (doc! {"_id": any_of(ids)}, doc! {}, 0),
+            TaskQuery::Listed { listing, after, limit } => {
+                let before = after.map_or(doc! {}, |(time, id)| {
+                    doc! {"statusAt": {"$lte": date(*time)}, "$nor": [{"statusAt": date(*time), "_id": {"$gte": id.as_str()}}]}
+                });
+                (doc! {"$and": [listed(listing), before]}, doc! {"statusAt": -1, "_id": -1}, limit)
+            }
+            TaskQuery::CourierNotAmong(nodes) => (
+                doc! {"courier": {"$gt": "", "$nin": nodes.iter().map(ToString::to_string).collect::<Vec<_>>()}},
+                doc! {},
+                0,
+            ),
             TaskQuery::Key(key) => (doc! {"key": key}, doc! {}, 0),
             TaskQuery::Waiting { agent, holder, limit } => {
                 let holder = doc! {"$in": [null, holder.to_string()]};
@@ -99,6 +127,11 @@ impl Tasks for MongoStore {
             Ok(rows.iter().map(Row::read).collect::<Result<_, _>>()?)
         })
         .await
+    }
+
+    async fn count_tasks(&self, listing: &Listing) -> Result<u64> {
+        let filter = listed(listing);
+        self.run(|db| async move { db.tasks.count_documents(filter).await }).await
     }
 
     async fn count_open_tasks(&self, agent: &AgentKey) -> Result<u64> {

@@ -9,10 +9,10 @@ use crate::{
         AgentKey, ContextId, Result, TaskId, UserId, json, limits,
         task::{Event, TaskBrief, TaskRecord},
     },
-    store::{EVENT_PAGE, TaskQuery, Tasks},
+    store::{EVENT_PAGE, Listing, TaskQuery, Tasks, listing_key},
 };
 
-fn columns(task: &TaskRecord) -> [Value; 11] {
+fn columns(task: &TaskRecord) -> [Value; 16] {
     let open = !task.state.is_terminal();
     let key = task.key.clone().filter(|_| task.version == 1);
     [
@@ -26,16 +26,33 @@ fn columns(task: &TaskRecord) -> [Value; 11] {
         key.clone().into(),
         key.map(|_| (task.created_at + limits::RETRY_KEY_LIFE).0).into(),
         open.then(|| json::encode(&task.brief())).into(),
+        listing_key(&task.agent, &task.caller).into(),
+        task.context_id.to_string().into(),
+        task.state.name().into(),
+        task.status_at.0.into(),
+        task.busy_courier().map(|node| node.to_string()).into(),
         json::encode(task).into(),
     ]
+}
+
+fn listed(Listing { agent, caller, context, state, since }: &Listing) -> (String, Vec<Value>) {
+    let terms = [
+        ("listing = ?", Some(Value::from(listing_key(agent, caller)))),
+        ("context = ?", context.as_ref().map(|context| context.to_string().into())),
+        ("state = ?", state.map(|state| state.name().into())),
+        ("status_at >= ?", since.map(|since| since.0.into())),
+    ];
+    let (terms, values): (Vec<_>, _) = terms.into_iter().filter_map(|(term, value)| Some((term, value?))).unzip();
+    (terms.join(" AND "), values)
 }
 
 #[async_trait]
 impl Tasks for SqliteStore {
     async fn put_tasks(&self, tasks: &[&TaskRecord]) -> Result<Vec<bool>> {
-        let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+        let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)
             ON CONFLICT (id) DO UPDATE
-                SET version = ?2, due = ?3, open = ?4, waiting = ?5, holder = ?6, owed_to = ?7, brief = ?10, json = ?11
+                SET version = ?2, due = ?3, open = ?4, waiting = ?5, holder = ?6, owed_to = ?7, brief = ?10,
+                    state = ?13, status_at = ?14, courier = ?15, json = ?16
                 WHERE version = ?2 - 1
             ON CONFLICT DO NOTHING";
         let rows: Vec<_> = tasks.iter().copied().map(columns).collect();
@@ -43,7 +60,17 @@ impl Tasks for SqliteStore {
     }
 
     async fn tasks(&self, query: TaskQuery<'_>) -> Result<Vec<TaskRecord>> {
+        let page;
         let (condition, values): (_, Vec<Value>) = match query {
+            TaskQuery::Listed { listing, after, limit } => {
+                let (terms, values) = listed(listing);
+                let (time, id) = after.map_or((i64::MAX, String::new()), |(time, id)| (time.0, id.to_string()));
+                page = format!("{terms} AND (status_at, id) < (?, ?) ORDER BY status_at DESC, id DESC LIMIT ?");
+                (&*page, [values, vec![time.into(), id.into(), (limit as i64).into()]].concat())
+            }
+            TaskQuery::CourierNotAmong(nodes) => {
+                ("courier > '' AND courier NOT IN (SELECT value FROM json_each(?))", vec![list(nodes).into()])
+            }
             TaskQuery::Ids(ids) => ("id IN (SELECT value FROM json_each(?))", vec![list(ids).into()]),
             TaskQuery::Key(key) => ("key = ?", vec![key.to_owned().into()]),
             TaskQuery::Waiting { agent, holder, limit } => (
@@ -53,10 +80,8 @@ impl Tasks for SqliteStore {
             TaskQuery::OwedTo(agents) => ("owed_to IN (SELECT value FROM json_each(?))", vec![list(agents).into()]),
             TaskQuery::Due { by, limit } => ("due <= ? ORDER BY due LIMIT ?", vec![by.0.into(), (limit as i64).into()]),
         };
-        self.run(move |db| {
-            db.rows(&format!("SELECT json FROM tasks WHERE {condition}"), params_from_iter(values), decoded)
-        })
-        .await
+        let sql = format!("SELECT json FROM tasks WHERE {condition}");
+        self.run(move |db| db.rows(&sql, params_from_iter(values), decoded)).await
     }
 
     async fn open_tasks(&self, agents: Option<&[AgentKey]>) -> Result<Vec<TaskBrief>> {
@@ -65,6 +90,14 @@ impl Tasks for SqliteStore {
             Some(agents) => ("SELECT brief FROM tasks WHERE open IN (SELECT value FROM json_each(?))", list(agents)),
         };
         self.run(move |db| db.rows(sql, [agents], decoded)).await
+    }
+
+    async fn count_tasks(&self, listing: &Listing) -> Result<u64> {
+        let (terms, values) = listed(listing);
+        self.run(move |db| {
+            db.row(&format!("SELECT count(*) FROM tasks WHERE {terms}"), params_from_iter(values), |row| number(row, 0))
+        })
+        .await
     }
 
     async fn count_open_tasks(&self, agent: &AgentKey) -> Result<u64> {

@@ -7,7 +7,7 @@ use crate::{
     access::Action,
     directory::{Entry, Seat},
     model::{
-        AgentId, Error, Result,
+        AgentId, Result,
         agent::Activity,
         command::{AgentFree, AgentRemove, AgentStart, AgentStop, DirectoryRequest},
     },
@@ -30,9 +30,7 @@ pub(super) async fn stop(call: &Call, AgentStop { target }: AgentStop) -> Result
 }
 
 pub(super) async fn remove(call: &Call, AgentRemove { target }: AgentRemove) -> Result<()> {
-    if call.services().remove_agents(&[call.agent(Action::Manage, &target)?.profile]).await? == 0 {
-        return Err(Error::unavailable(format!("agent `{target}` was started again meanwhile, and was not removed")));
-    }
+    call.services().remove_agent(call.agent(Action::Manage, &target)?.profile).await?;
     call.ack(Done {})
 }
 

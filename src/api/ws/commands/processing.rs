@@ -44,7 +44,7 @@ impl<'a> Summary<'a> {
 pub(super) async fn start(call: &Call, command: ProcessingStart) -> Result<()> {
     let ProcessingStart { target, task, from, context_id, task_id, durable, timeout_ms, idempotency_key: key } =
         command;
-    let new = new_task(call, call.agent(Action::Call, &target)?, from.as_ref(), task)?;
+    let new = new_task(call, call.services().callee(call.who()?, target.as_str())?, from.as_ref(), task)?;
     let (durable, timeout_ms) = (durable == Some(true), timeout_ms.map(|timeout| timeout.get().into()));
     submit(call, NewTask { context_id, task_id, key, durable, timeout_ms, ..new }).await
 }
@@ -55,7 +55,7 @@ pub(super) async fn chat(
 ) -> Result<()> {
     let (decision, who) = (&call.services().decision, call.who()?);
     let agent = match &target {
-        Some(target) => call.agent(Action::Call, target)?,
+        Some(target) => call.services().callee(who, target.as_str())?,
         None if key.is_some() => {
             return Err(Error::field("idempotencyKey", "needs a `target`, as a key is per target"));
         }
@@ -75,7 +75,7 @@ fn new_task(call: &Call, agent: Entry, from: Option<&AgentId>, text: String) -> 
 
 async fn submit(call: &Call, new: NewTask) -> Result<()> {
     let (tasks, speaker) = (&call.services().tasks, new.requester.clone());
-    let started = tasks.start(new).await?;
+    let started = call.services().start_task(call.who()?, new).await?;
     let task = started.task;
     call.ack(Summary { duplicate: started.duplicate, ..Summary::of(&task) })?;
     let requester = speaker.filter(|speaker| task.requester.as_ref().is_some_and(|to| to.address == speaker.address));

@@ -1,5 +1,6 @@
 //! `a2a.task.update`, `a2a.task.reply`, `a2a.task.cancel` and `a2a.task.watch`.
 
+use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use super::{Call, processing::Summary};
@@ -22,7 +23,19 @@ impl Call {
 }
 
 pub(super) async fn update(call: &Call, command: TaskUpdate) -> Result<()> {
-    let TaskUpdate { target, task_id, attempt, sequence, state, text, message, artifact, append, last_chunk } = command;
+    let TaskUpdate {
+        target,
+        task_id,
+        attempt,
+        sequence,
+        state,
+        text,
+        message,
+        artifact,
+        append,
+        last_chunk,
+        checkpoint,
+    } = command;
     let message = match (text, message) {
         (Some(_), Some(_)) => return Err(Error::field("text", "cannot come with a `message`")),
         (text, message) => message.or_else(|| Some(Message::text(Role::Agent, text?))),
@@ -32,7 +45,14 @@ pub(super) async fn update(call: &Call, command: TaskUpdate) -> Result<()> {
     let chunk =
         artifact.map(|artifact| Chunk { artifact, append: append == Some(true), last: last_chunk == Some(true) });
     let by = call.reporter(&call.agent(Action::Represent, &target)?, attempt, sequence);
-    call.ack(Summary::of(&*call.services().tasks.report(&task_id, by, Report::Update { state, message, chunk }).await?))
+    let says_more = checkpoint.is_none() || state.is_some() || message.is_some() || chunk.is_some();
+    let reports = checkpoint.map(Report::Checkpoint).into_iter().chain(says_more.then_some(Report::Update {
+        state,
+        message,
+        chunk,
+    }));
+    let tasks = try_join_all(reports.map(|report| call.services().tasks.report(&task_id, by.clone(), report))).await?;
+    call.ack(tasks.last().map(|task| Summary::of(task)))
 }
 
 pub(super) async fn reply(call: &Call, TaskReply { target, task_id, attempt, message }: TaskReply) -> Result<()> {
@@ -47,7 +67,8 @@ pub(super) async fn cancel(call: &Call, TaskCancel { task_id }: TaskCancel) -> R
 
 pub(super) async fn watch(call: &Call, TaskWatch { task_id, after }: TaskWatch) -> Result<()> {
     #[derive(Serialize)]
-    struct Watching {
+    struct Watching<'a> {
+        target: &'a crate::model::AgentId,
         task: Task,
         /// The last event that the snapshot includes.
         event: u64,
@@ -55,7 +76,7 @@ pub(super) async fn watch(call: &Call, TaskWatch { task_id, after }: TaskWatch) 
     let tasks = &call.services().tasks;
     let task = tasks.watch(call.who()?, &task_id).await?;
     let event = after.unwrap_or(task.events);
-    call.ack(Watching { task: tasks.snapshot(&task, event).await?, event })?;
+    call.ack(Watching { target: &task.agent.id, task: tasks.snapshot(&task, event).await?, event })?;
     tasks.relay(task, event, Audience { outbox: call.session.outbox.clone(), requester: None }, true);
     Ok(())
 }

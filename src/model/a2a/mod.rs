@@ -1,14 +1,28 @@
 //! A2A 1.0's messages, artifacts and tasks, in its JSON.
 
+mod card;
+mod dialect;
+mod fault;
+mod operation;
+
+pub use card::{Binding, Card, Interface};
+pub use dialect::Dialect;
+pub use fault::DOMAIN;
+pub use operation::{
+    Authentication, HookConfig, Operation, Query, SendConfiguration, SendRequest, StreamEvent, TaskPage,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
 use super::{
-    ContextId, Error, Result, TaskId, Timestamp,
+    Error, Result, TaskId, Timestamp,
     json::{self, Json},
 };
+
+/// What the path of each gRPC method begins with.
+pub const GRPC_SERVICE: &str = "/lf.a2a.v1.A2AService/";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum TaskState {
@@ -60,6 +74,7 @@ pub struct Part {
     #[serde(default, deserialize_with = "json::nullable")]
     pub data: Option<Json>,
     pub filename: Option<String>,
+    #[serde(alias = "media_type")]
     pub media_type: Option<String>,
     pub metadata: Option<Json>,
 }
@@ -74,7 +89,7 @@ impl Part {
         value.as_text().map_or_else(|| Self { data: Some(value), ..Self::default() }, Self::text)
     }
 
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         let texts = [&self.text, &self.raw, &self.url, &self.filename, &self.media_type];
         let values = [&self.data, &self.metadata];
         32 + texts.into_iter().flatten().map(String::len).sum::<usize>()
@@ -107,12 +122,15 @@ pub fn new_id() -> String {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Message {
-    #[serde(default)]
+    #[serde(default, alias = "message_id")]
     pub message_id: String,
+    #[serde(alias = "context_id")]
     pub context_id: Option<String>,
+    #[serde(alias = "task_id")]
     pub task_id: Option<String>,
     #[serde(default)]
     pub role: Role,
+    #[serde(default)]
     pub parts: Vec<Part>,
     pub metadata: Option<Json>,
     pub extensions: Option<Vec<String>>,
@@ -144,6 +162,7 @@ pub struct Artifact {
     pub artifact_id: String,
     pub name: Option<String>,
     pub description: Option<String>,
+    #[serde(default)]
     pub parts: Vec<Part>,
     pub metadata: Option<Json>,
     pub extensions: Option<Vec<String>>,
@@ -162,6 +181,8 @@ impl Artifact {
 pub struct TaskStatus {
     pub state: TaskState,
     pub message: Option<Message>,
+    /// Other agents write times in many ways, and none of them is worth failing a task for.
+    #[serde(default, deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize")]
     pub timestamp: Option<Timestamp>,
 }
 
@@ -170,11 +191,32 @@ pub struct TaskStatus {
 #[serde(rename_all = "camelCase")]
 pub struct Task {
     pub id: TaskId,
-    pub context_id: ContextId,
+    #[serde(default)]
+    pub context_id: String,
     pub status: TaskStatus,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub artifacts: Vec<Artifact>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Message>,
     pub metadata: Option<Json>,
+}
+
+impl Task {
+    /// Keeps only the `latest` messages of its history.
+    pub fn with_history(mut self, latest: Option<usize>) -> Self {
+        self.history.drain(..self.history.len().saturating_sub(latest.unwrap_or(usize::MAX)));
+        self
+    }
+
+    /// The text of its artifacts, a line each, or else what its status says.
+    pub fn text(&self) -> Option<String> {
+        let text =
+            |artifact: &Artifact| artifact.parts.iter().filter_map(|part| part.text.as_deref()).collect::<String>();
+        let texts: Vec<_> = self.artifacts.iter().map(text).filter(|text| !text.is_empty()).collect();
+        Some(texts.join("\n")).filter(|text| !text.is_empty()).or_else(|| self.said())
+    }
+
+    pub fn said(&self) -> Option<String> {
+        self.status.message.as_ref().map(|message| text_of(&message.parts)).filter(|text| !text.is_empty())
+    }
 }

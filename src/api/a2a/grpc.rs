@@ -1,0 +1,113 @@
+//! The gRPC binding. The agent is the request's `tenant`.
+
+use std::{collections::HashMap, sync::Arc};
+
+use a2a_pb::protojson as pb;
+use axum::{
+    body::Body,
+    extract::{Path, Request, State},
+    response::Response,
+};
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tonic::Status;
+use tonic_types::{ErrorDetails, StatusExt};
+
+use super::operations::{Answer, Call};
+use crate::{
+    api::{Api, http::Caller},
+    model::{
+        Code, Error, Result,
+        a2a::{DOMAIN, Dialect, Operation},
+        json::{self, Json},
+        limits,
+    },
+};
+
+fn status(error: Error) -> Status {
+    let fault = error.code.in_a2a();
+    Status::with_error_details(
+        fault.status.1.into(),
+        error.message,
+        ErrorDetails::with_error_info(fault.reason, DOMAIN, HashMap::new()),
+    )
+}
+
+pub async fn serve(
+    State(api): State<Arc<Api>>,
+    Path(method): Path<String>,
+    caller: Result<Caller>,
+    request: Request,
+) -> Response {
+    let Some((operation, false)) = Operation::named(&method) else {
+        return Status::unimplemented("A2A has no such method").into_http();
+    };
+    let who = match caller.and_then(Caller::required) {
+        Ok(who) => who,
+        Err(error) => return status(error).into_http(),
+    };
+    let (head, body) = request.into_parts();
+    let request = Request::from_parts(head.clone(), body);
+    let perform = move |params: Json| {
+        let (api, who, head) = (api.clone(), who.clone(), head.clone());
+        async move {
+            #[derive(Deserialize)]
+            struct Addressed {
+                tenant: Option<String>,
+            }
+            let agent = json::parse::<Addressed>(params.get(), "")?
+                .tenant
+                .unwrap_or_else(|| api.settings.default_agent.to_string());
+            Call::new(api, who, &agent, &head, Dialect::Current)?.perform(operation, params).await
+        }
+    };
+    macro_rules! exchange {
+        ($($operation:ident: $request:ident -> $answer:ty,)*) => {
+            match operation {
+                $(Operation::$operation => exchange::<pb::$request, $answer, _>(request, perform).await,)*
+            }
+        };
+    }
+    exchange! {
+        Send: SendMessageRequest -> pb::SendMessageResponse,
+        Stream: SendMessageRequest -> pb::StreamResponse,
+        Get: GetTaskRequest -> pb::Task,
+        List: ListTasksRequest -> pb::ListTasksResponse,
+        Cancel: CancelTaskRequest -> pb::Task,
+        Subscribe: SubscribeToTaskRequest -> pb::StreamResponse,
+        CreateHook: TaskPushNotificationConfig -> pb::TaskPushNotificationConfig,
+        GetHook: GetTaskPushNotificationConfigRequest -> pb::TaskPushNotificationConfig,
+        ListHooks: ListTaskPushNotificationConfigsRequest -> pb::ListTaskPushNotificationConfigsResponse,
+        DeleteHook: DeleteTaskPushNotificationConfigRequest -> pbjson_types::Empty,
+        Card: GetExtendedAgentCardRequest -> pb::AgentCard,
+    }
+}
+
+/// On the wire, an answer is a stream of one, so this serves both kinds of method.
+async fn exchange<Q, A, F>(request: Request, perform: impl Fn(Json) -> F + Clone + Send + 'static) -> Response
+where
+    Q: prost::Message + Default + Serialize + 'static,
+    A: prost::Message + DeserializeOwned + 'static,
+    F: Future<Output = Result<Answer>> + Send,
+{
+    let service = tower::service_fn(move |request: tonic::Request<Q>| {
+        let perform = perform.clone();
+        async move {
+            let params = Json::try_of(request.get_ref())
+                .map_err(|fault| status(Code::InvalidCommand.because(fault.to_string())))?;
+            let answers = match perform(params).await.map_err(status)? {
+                Answer::One(answer) => stream::iter([Ok(answer)]).boxed(),
+                Answer::Stream(events) => events,
+            };
+            let unfit =
+                |fault| Code::InvalidResponse.because(format!("the agent's answer does not fit protobuf: {fault}"));
+            let encode = move |answer: Result<Json>| {
+                answer.and_then(|answer| serde_json::from_str::<A>(answer.get()).map_err(unfit)).map_err(status)
+            };
+            Ok::<_, Status>(tonic::Response::new(answers.map(encode).boxed()))
+        }
+    });
+    let mut server = tonic::server::Grpc::new(tonic_prost::ProstCodec::<A, Q>::default())
+        .max_decoding_message_size(limits::FRAME_BYTES);
+    server.server_streaming(service, request).await.map(Body::new)
+}

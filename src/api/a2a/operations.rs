@@ -1,0 +1,254 @@
+//! What each A2A operation does, whichever binding and version it came in.
+
+use std::sync::Arc;
+
+use axum::http::request::Parts;
+use futures_util::{StreamExt, future::try_join_all, stream::BoxStream};
+use serde_json::json;
+
+use super::{asks_for_current, card, streams, text};
+use crate::{
+    api::Api,
+    directory::Entry,
+    model::{
+        Code, Error, Result, RetryKey, TaskId, Timestamp,
+        a2a::{
+            Dialect, HookConfig, Operation, Query, Role, SendRequest, StreamEvent, Task, TaskPage, TaskState,
+            check_parts,
+        },
+        command, excerpt,
+        json::{self, Json},
+        task::{Extras, TaskRecord},
+        user::Identity,
+    },
+    store::Listing,
+    tasks::{NewTask, Tasks},
+};
+
+const PAGE: std::ops::RangeInclusive<usize> = 1..=100;
+const USUAL_PAGE: usize = 50;
+
+pub enum Answer {
+    One(Json),
+    Stream(BoxStream<'static, Result<Json>>),
+}
+
+pub struct Call {
+    api: Arc<Api>,
+    who: Arc<Identity>,
+    agent: Entry,
+    dialect: Dialect,
+    key: Option<RetryKey>,
+    traceparent: Option<String>,
+    extensions: Option<Vec<String>>,
+}
+
+/// A text that protobuf left empty counts as absent.
+fn parse_given<T: std::str::FromStr<Err = &'static str>>(field: &str, text: Option<&str>) -> Result<Option<T>> {
+    text.filter(|text| !text.is_empty()).map(|text| text.parse().map_err(|rule| Error::field(field, rule))).transpose()
+}
+
+fn task_id(field: &str, text: Option<&str>) -> Result<TaskId> {
+    parse_given(field, text)?.ok_or_else(|| Error::field(field, "is missing"))
+}
+
+impl Call {
+    pub fn new(api: Arc<Api>, who: Arc<Identity>, agent: &str, head: &Parts, dialect: Dialect) -> Result<Self> {
+        asks_for_current(head)?;
+        let (agent, key) =
+            (api.services.callee(&who, agent)?, parse_given("Idempotency-Key", text(head, "idempotency-key"))?);
+        let traceparent = text(head, "traceparent").filter(|text| command::is_traceparent(text)).map(str::to_owned);
+        let extensions = text(head, "a2a-extensions").or(text(head, "x-a2a-extensions"));
+        let extensions = extensions.map(|list| list.split(',').map(|uri| uri.trim().to_owned()).collect());
+        Ok(Self { api, who, agent, dialect, key, traceparent, extensions })
+    }
+
+    pub async fn perform(self, operation: Operation, params: Json) -> Result<Answer> {
+        let (dialect, _in_progress) = (self.dialect, self.api.calls.token());
+        let params = dialect.read_request(operation, params);
+        if !params.get().starts_with('{') {
+            return Err(Error::field("params", "must be an object"));
+        }
+        Ok(match self.dispatch(operation, params.get()).await? {
+            Answer::One(answer) => Answer::One(dialect.write_answer(operation, answer)),
+            Answer::Stream(events) => {
+                Answer::Stream(events.map(move |event| Ok(dialect.write_answer(operation, event?))).boxed())
+            }
+        })
+    }
+
+    fn tasks(&self) -> &Arc<Tasks> {
+        &self.api.services.tasks
+    }
+
+    async fn dispatch(&self, operation: Operation, params: &str) -> Result<Answer> {
+        let query = || json::parse::<Query>(params, "");
+        Ok(Answer::One(match operation {
+            Operation::Send | Operation::Stream => {
+                return self.send(json::parse(params, "")?, operation.streams()).await;
+            }
+            Operation::Subscribe => return self.subscribe(query()?).await,
+            Operation::Get => Json::of(&self.get(query()?).await?),
+            Operation::List => Json::of(&self.list(query()?).await?),
+            Operation::Cancel => Json::of(&self.cancel(query()?).await?),
+            Operation::CreateHook => Json::of(&self.create_hook(json::parse(params, "")?).await?),
+            Operation::GetHook | Operation::ListHooks | Operation::DeleteHook => {
+                self.hooks(operation, query()?).await?
+            }
+            Operation::Card => {
+                Json::of(&card::render(&self.api.settings, &self.agent.profile, self.dialect == Dialect::Current))
+            }
+        }))
+    }
+
+    /// A task that is not this agent's looks like a missing one.
+    async fn own(&self, field: &str, id: Option<&str>) -> Result<Arc<TaskRecord>> {
+        self.confirm(self.tasks().recall(&self.who, &task_id(field, id)?).await?)
+    }
+
+    fn confirm(&self, task: Arc<TaskRecord>) -> Result<Arc<TaskRecord>> {
+        if task.agent == self.agent.profile.key() { Ok(task) } else { Err(Error::unknown_task(&task.id)) }
+    }
+
+    async fn shown(&self, task: &TaskRecord, history: Option<usize>) -> Result<Task> {
+        Ok(self.tasks().snapshot(task, task.events).await?.with_history(history))
+    }
+
+    async fn send(
+        &self,
+        SendRequest { message, configuration, metadata }: SendRequest,
+        streams: bool,
+    ) -> Result<Answer> {
+        check_parts(&message.parts, "message.parts")?;
+        if message.message_id.is_empty() {
+            return Err(Error::field("message.messageId", "is missing"));
+        }
+        if message.role != Role::User {
+            return Err(Error::field("message.role", "must be the user's"));
+        }
+        let mut kinds = message.parts.iter().filter_map(|part| part.media_type.as_deref());
+        if let Some(kind) = kinds.find(|kind| !self.agent.profile.agent.accepts(kind)) {
+            return Err(
+                Code::UnsupportedContent.because(format!("no skill of this agent takes `{}`", excerpt(kind, 100)))
+            );
+        }
+        let configuration = configuration.unwrap_or_default();
+        let new = NewTask {
+            context_id: parse_given("message.contextId", message.context_id.as_deref())?,
+            task_id: parse_given("message.taskId", message.task_id.as_deref())?,
+            key: self.key.clone(),
+            traceparent: self.traceparent.clone(),
+            extras: Extras {
+                metadata,
+                accepted_output_modes: configuration.accepted_output_modes,
+                extensions: self.extensions.clone(),
+            },
+            hook: configuration
+                .task_push_notification_config
+                .map(|config| self.tasks().hook(config, self.dialect))
+                .transpose()?,
+            ..NewTask::new(self.agent.clone(), self.who.user.clone(), message)
+        };
+        let (task, history) = (self.api.services.start_task(&self.who, new).await?.task, configuration.history_length);
+        if streams {
+            return streams::from_start(self.tasks(), task, history).await.map(Answer::Stream);
+        }
+        let answer = if configuration.return_immediately == Some(true) {
+            StreamEvent::Task(self.shown(&task, history).await?)
+        } else {
+            streams::outcome(self.tasks(), task, history).await?
+        };
+        Ok(Answer::One(Json::of(&answer)))
+    }
+
+    async fn subscribe(&self, query: Query) -> Result<Answer> {
+        let task = self.tasks().watch(&self.who, &self.own("id", query.id.as_deref()).await?.id).await?;
+        if task.state.is_terminal() {
+            return Err(Code::TaskEnded.because("the task has ended, so there is nothing to subscribe to"));
+        }
+        streams::from_snapshot(self.tasks(), task.clone(), task.events, None).await.map(Answer::Stream)
+    }
+
+    async fn get(&self, query: Query) -> Result<Task> {
+        let task = self.confirm(self.tasks().get(&self.who, &task_id("id", query.id.as_deref())?).await?)?;
+        self.shown(&task, query.history_length).await
+    }
+
+    async fn cancel(&self, query: Query) -> Result<Task> {
+        let cancelled = self.tasks().cancel(&self.who, &self.own("id", query.id.as_deref()).await?.id).await;
+        let task = cancelled.map_err(|error| {
+            if error.code == Code::TaskEnded { Code::NotCancelable.because(error.message) } else { error }
+        })?;
+        self.shown(&task, None).await
+    }
+
+    async fn list(&self, query: Query) -> Result<TaskPage> {
+        let page_size = query.page_size.unwrap_or(USUAL_PAGE);
+        if !PAGE.contains(&page_size) {
+            return Err(Error::field("pageSize", format!("must be from {} to {}", PAGE.start(), PAGE.end())));
+        }
+        let state = query.status.filter(|name| !name.is_empty() && name != "TASK_STATE_UNSPECIFIED");
+        let listing = Listing {
+            agent: self.agent.profile.key(),
+            caller: self.who.user.clone(),
+            context: parse_given("contextId", query.context_id.as_deref())?,
+            state: state
+                .map(|name| TaskState::named(&name).ok_or_else(|| Error::field("status", "is not a task state")))
+                .transpose()?,
+            since: query.status_timestamp_after,
+        };
+        let place = |token: String| {
+            let place =
+                token.split_once('_').and_then(|(time, id)| Some((Timestamp(time.parse().ok()?), id.parse().ok()?)));
+            place.ok_or_else(|| Error::field("pageToken", "is not a `nextPageToken` from this router"))
+        };
+        let after = query.page_token.filter(|token| !token.is_empty()).map(place).transpose()?;
+        let (mut records, total_size) = self.tasks().list(&listing, after.as_ref(), page_size + 1).await?;
+        let has_more = records.drain(page_size.min(records.len())..).count() > 0;
+        let next_page_token = records
+            .last()
+            .filter(|_| has_more)
+            .map(|last| format!("{}_{}", last.status_at.0, last.id))
+            .unwrap_or_default();
+        let (mut tasks, with_artifacts) = (Vec::new(), query.include_artifacts == Some(true));
+        // A few at a time, since each may be large until its artifacts are dropped.
+        for some in records.chunks(4) {
+            let shown = try_join_all(some.iter().map(|task| self.shown(task, query.history_length))).await?;
+            tasks.extend(
+                shown
+                    .into_iter()
+                    .map(|task| if with_artifacts { task } else { Task { artifacts: Vec::new(), ..task } }),
+            );
+        }
+        Ok(TaskPage { tasks, next_page_token, page_size, total_size })
+    }
+
+    /// Webhooks hold the caller's secrets, so not even the agent's owner may see them.
+    async fn callers_own(&self, id: Option<&str>) -> Result<TaskId> {
+        let task = self.own("taskId", id).await?;
+        if task.caller == self.who.user { Ok(task.id.clone()) } else { Err(Error::unknown_task(&task.id)) }
+    }
+
+    async fn create_hook(&self, config: HookConfig) -> Result<HookConfig> {
+        let id = self.callers_own(Some(&config.task_id)).await?;
+        let hook = self.tasks().hook(config, self.dialect)?;
+        self.tasks().set_hook(&self.who, &id, hook.clone()).await.map(|()| hook.config)
+    }
+
+    async fn hooks(&self, operation: Operation, query: Query) -> Result<Json> {
+        let id = self.callers_own(query.task_id.as_deref()).await?;
+        if operation == Operation::DeleteHook {
+            let hook = query.id.ok_or_else(|| Error::field("id", "is missing"))?;
+            return self.tasks().remove_hook(&self.who, &id, hook).await.map(|()| Json::of(&json!({})));
+        }
+        let task = self.tasks().get(&self.who, &id).await?;
+        let mut configs = task.hooks.iter().map(|hook| HookConfig { task_id: id.to_string(), ..hook.config.clone() });
+        if operation == Operation::ListHooks {
+            return Ok(Json::of(&json!({"configs": configs.collect::<Vec<_>>(), "nextPageToken": ""})));
+        }
+        let config = configs.find(|config| query.id.as_ref().is_none_or(|id| *id == config.id));
+        config
+            .map(|config| Json::of(&config))
+            .ok_or_else(|| Code::UnknownTask.because("the task has no such push notification config"))
+    }
+}

@@ -1,0 +1,65 @@
+//! The HTTP+JSON binding, in 1.0, and in 0.3 under `/v1`.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{
+    extract::{Path, Request, State},
+    http::{HeaderValue, header},
+    response::Response,
+};
+
+use super::{
+    Refusal, event_stream,
+    operations::{Answer, Call},
+    read_body, respond, text,
+};
+use crate::{
+    api::{Api, http::Caller},
+    model::{
+        Code, Result,
+        a2a::{Dialect, Operation},
+        json::{self, Json},
+    },
+};
+
+const MEDIA_TYPE: &str = "application/a2a+json";
+
+pub async fn serve(
+    State(api): State<Arc<Api>>,
+    Path((agent, path)): Path<(String, String)>,
+    caller: Result<Caller>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let (who, (head, body)) = (caller?.required()?, request.into_parts());
+    let (dialect, path) = match path.strip_prefix("v1/") {
+        Some("card") => (Dialect::LegacyHttp, Operation::Card.route().1),
+        Some(path) => (Dialect::LegacyHttp, path),
+        None => (Dialect::Current, &*path),
+    };
+    let routed = Operation::routed(head.method.as_str(), path.trim_end_matches('/'));
+    let (operation, ids) =
+        routed.ok_or_else(|| Code::UnknownCommand.because("A2A has no operation at this verb and path"))?;
+
+    let body = read_body(&head, body).await?;
+    let mut params: BTreeMap<String, Json> =
+        if body.trim().is_empty() { BTreeMap::new() } else { json::parse(&body, "")? };
+    let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+        .filter(|(_, value)| !value.is_empty());
+    params.extend(query.map(|(key, value)| (key.into_owned(), Json::of(&value))));
+    let names = if path.contains("/pushNotificationConfigs") { &["taskId", "id"][..] } else { &["id"] };
+    params.remove("task_id");
+    params.extend(names.iter().zip(ids).map(|(name, id)| ((*name).to_owned(), Json::of(&id))));
+
+    Ok(match Call::new(api, who, &agent, &head, dialect)?.perform(operation, Json::of(&params)).await? {
+        Answer::Stream(events) => {
+            event_stream(events, |event| event.map_or_else(|error| Refusal(error).body(), |json| json.get().to_owned()))
+        }
+        Answer::One(json) => {
+            let mut response = respond(200, json.get().to_owned());
+            if text(&head, "accept").is_some_and(|accepted| accepted.contains(MEDIA_TYPE)) {
+                response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
+            }
+            response
+        }
+    })
+}

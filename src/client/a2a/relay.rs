@@ -1,0 +1,96 @@
+//! Stands on a socket for an A2A agent that has a URL. `connect` and the registry both run this.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde::Deserialize;
+use serde_json::json;
+use tokio::{sync::mpsc, task::JoinSet};
+
+use super::{
+    Remote,
+    relayed::{Given, Relayed},
+};
+use crate::{
+    client::{Client, Event},
+    model::{
+        Code, Result,
+        a2a::{Message, Operation, Part, Role, SendRequest, StreamEvent, text_of},
+        json::Json,
+    },
+};
+
+const QUEUE: usize = 1000;
+
+/// A direct message or a resource.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Note {
+    from: Option<String>,
+    message_id: Option<String>,
+    text: Option<String>,
+    #[serde(alias = "resource")]
+    data: Option<Json>,
+}
+
+/// Relays for agent `id`, which `client` has started, until it is stopped, removed or replaced.
+pub async fn relay(client: Client, mut events: mpsc::Receiver<Event>, id: &str, remote: Remote) {
+    let (remote, mut work, mut open) =
+        (Arc::new(remote), JoinSet::new(), HashMap::<String, mpsc::Sender<Given>>::new());
+    let (notes, noted) = mpsc::channel(QUEUE);
+    work.spawn(pass_notes(client.clone(), id.to_owned(), remote.clone(), noted));
+    while let Some(event) = events.recv().await {
+        let Event::Frame(frame) = event else { continue };
+        match frame["type"].as_str() {
+            Some("agent.stopped" | "agent.replaced") => return,
+            Some("a2a.message.direct" | "a2a.resource.deliver") => {
+                if frame.parse().is_ok_and(|note| notes.try_send(note).is_err()) {
+                    tracing::warn!(
+                        "`{id}` is {QUEUE} messages behind; a live one was dropped, and a durable one will come again"
+                    );
+                }
+            }
+            Some("a2a.processing.start" | "a2a.task.cancel") => {
+                let Ok(mut given) = frame.parse::<Given>() else { continue };
+                while work.try_join_next().is_some() {}
+                if open.len() == open.capacity() {
+                    open.retain(|_, task| !task.is_closed());
+                }
+                if let Some(task) = open.get(&given.task_id) {
+                    let Err(mpsc::error::SendError(back)) = task.send(given).await else { continue };
+                    given = back;
+                }
+                let (task, inbox) = mpsc::channel(QUEUE);
+                open.insert(given.task_id.clone(), task);
+                work.spawn(Relayed::run(client.clone(), remote.clone(), given, inbox));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A2A has only calls, so each note becomes one, and what the agent says goes back to the sender.
+async fn pass_notes(client: Client, id: String, remote: Arc<Remote>, mut notes: mpsc::Receiver<Note>) {
+    while let Some(Note { from, message_id, text, data }) = notes.recv().await {
+        let is_answer = data.as_ref().is_some_and(|data| data.get() == r#"{"relayed":true}"#);
+        let parts = text.map(Part::text).into_iter().chain(data.map(Part::value)).collect();
+        let answer = ask(&remote, Message { parts, ..Message::text(Role::User, "") }).await;
+        if let Some(message_id) = message_id {
+            if answer.as_ref().is_err_and(|error| error.code == Code::Unavailable) {
+                continue;
+            }
+            _ = client.insist(json!({"type": "a2a.message.ack", "target": id, "messageId": message_id})).await;
+        }
+        if let Some(from) = from.filter(|_| !is_answer) {
+            let text = answer.unwrap_or_else(|error| format!("The message was not relayed: {error}"));
+            client.send(json!({"type": "a2a.message.direct", "from": id, "to": from, "text": text, "data": {"relayed": true}})).await;
+        }
+    }
+}
+
+async fn ask(remote: &Remote, message: Message) -> Result<String> {
+    Ok(match remote.call(Operation::Send, SendRequest { message, ..SendRequest::default() }).await? {
+        StreamEvent::Message(message) => text_of(&message.parts),
+        StreamEvent::Task(task) => task.text().unwrap_or_default(),
+        _ => String::new(),
+    })
+}

@@ -1,0 +1,146 @@
+//! Webhooks. One node, the task's courier, posts each event in order and records how far it has got. If it dies,
+//! the leader takes over from there, so an event may be posted twice but is not missed.
+
+use std::{sync::Arc, time::Duration};
+
+use foldhash::HashSet;
+use parking_lot::Mutex;
+use reqwest::Method;
+use tokio::time::sleep;
+
+use super::{follow::Followed, lifecycle::Change, log::Log};
+use crate::{
+    client::outbound::{self, Outbound},
+    mesh::Mesh,
+    model::{
+        Code, Error, Result, TaskId,
+        a2a::{Dialect, Operation},
+        json::Json,
+        task::{Event, Hook, TaskRecord},
+    },
+    store::{Store, TaskQuery},
+};
+
+const POST_TIMEOUT: Duration = Duration::from_secs(15);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+/// The waits double, and come to about half an hour.
+const TRIES: u32 = 13;
+
+pub(super) struct Couriers {
+    mesh: Arc<Mesh>,
+    store: Arc<dyn Store>,
+    log: Arc<Log>,
+    followed: Arc<Followed>,
+    pub outbound: Outbound,
+    running: Mutex<HashSet<(TaskId, String)>>,
+}
+
+impl Couriers {
+    pub fn new(
+        mesh: Arc<Mesh>,
+        store: Arc<dyn Store>,
+        log: Arc<Log>,
+        followed: Arc<Followed>,
+        outbound: Outbound,
+    ) -> Arc<Self> {
+        let couriers = Arc::new(Self { mesh, store, log, followed, outbound, running: Mutex::default() });
+        let this = couriers.clone();
+        couriers.log.learned.add(move |task| this.take_up(task));
+        couriers
+    }
+
+    /// The leader's chore.
+    pub async fn adopt_orphans(&self) -> Result<()> {
+        let living: Vec<_> = self.mesh.peers().into_iter().chain([self.mesh.me()]).collect();
+        for task in self.store.tasks(TaskQuery::CourierNotAmong(&living)).await? {
+            self.log.apply(&task.id, Change::Courier(self.mesh.me())).await?;
+        }
+        Ok(())
+    }
+
+    fn take_up(self: &Arc<Self>, task: &Arc<TaskRecord>) {
+        for hook in task.hooks.iter().filter(|hook| task.courier == Some(self.mesh.me()) && task.owes(hook)) {
+            let key = (task.id.clone(), hook.config.id.clone());
+            if self.running.lock().insert(key.clone()) {
+                let (this, task, sent) = (self.clone(), task.clone(), hook.sent);
+                tokio::spawn(async move {
+                    this.carry(task, &key.1, sent).await;
+                    this.running.lock().remove(&key);
+                });
+            }
+        }
+    }
+
+    async fn carry(&self, task: Arc<TaskRecord>, id: &str, sent: u64) {
+        let mut follower = self.followed.follow(task, sent);
+        while let Ok(events) = follower.next().await
+            && let Some(last) = events.last()
+        {
+            let mut sent = last.number;
+            for event in &events {
+                let mut tries = 0;
+                loop {
+                    let task = follower.task();
+                    let Some(hook) =
+                        task.hooks.iter().find(|hook| hook.config.id == id && task.courier == Some(self.mesh.me()))
+                    else {
+                        return;
+                    };
+                    match self.post(&task, hook, event).await {
+                        Ok(()) => break,
+                        Err(error) if tries + 1 < TRIES && crate::client::is_passing(&error) => {
+                            sleep(FIRST_RETRY * 2_u32.pow(tries)).await
+                        }
+                        Err(error) => {
+                            tracing::warn!("gave up a webhook of task {}: {error}", task.id);
+                            sent = u64::MAX;
+                            break;
+                        }
+                    }
+                    tries += 1;
+                }
+                if sent == u64::MAX {
+                    break;
+                }
+            }
+            let done = Change::Posted { hook: id.to_owned(), up_to: sent };
+            while self
+                .log
+                .apply(&follower.task().id, done.clone())
+                .await
+                .is_err_and(|error| error.code == Code::Unavailable)
+            {
+                sleep(FIRST_RETRY).await;
+            }
+            if sent == u64::MAX {
+                return;
+            }
+        }
+    }
+
+    async fn post(&self, task: &TaskRecord, Hook { config, dialect, .. }: &Hook, event: &Event) -> Result<()> {
+        let (kind, body) = match dialect {
+            Dialect::Current => ("application/a2a+json", Json::of(&event.streamed(task))),
+            // 0.3 posts the whole task, so a chunk is not worth a post of its own.
+            _ if event.status().is_none() => return Ok(()),
+            legacy => (
+                "application/json",
+                legacy.write_answer(Operation::Get, Json::of(&self.log.snapshot(task, event.number).await?)),
+            ),
+        };
+        let mut request =
+            self.outbound.request(Method::POST, &config.url)?.timeout(POST_TIMEOUT).header("content-type", kind);
+        if let Some(token) = &config.token {
+            request = request.header("x-a2a-notification-token", token);
+        }
+        if let Some(given) = &config.authentication
+            && let Some(credentials) = &given.credentials
+        {
+            request = request.header("authorization", format!("{} {credentials}", given.scheme));
+        }
+        match request.body(body.get().to_owned()).send().await.map_err(outbound::failure)?.status() {
+            status if status.is_success() => Ok(()),
+            status => Err(Error::unavailable(format!("it answered {status}"))),
+        }
+    }
+}
