@@ -123,7 +123,7 @@ async fn a_callers_token_is_not_sent_on_and_only_the_owner_deletes_a_service() {
     let added = fetch(add_service(
         &bed,
         "remote",
-        json!({"content": {"name": "Remote", "url": format!("http://127.0.0.1:{port}")}}),
+        json!({"content": {"name": "Remote", "url": format!("http://127.0.0.1:{port}"), "capabilities": {"extensions": [{"uri": "urn:x"}]}}}),
     ))
     .await
     .1;
@@ -131,9 +131,18 @@ async fn a_callers_token_is_not_sent_on_and_only_the_owner_deletes_a_service() {
         (&added["done"], &added["response"]["name"]),
         (&json!(true), &json!("projects/p/locations/l/services/remote"))
     );
-    rpc(&bed.nodes[0], "remote", "SendMessage", message("hi")).await;
+    let card = get(&bed.nodes[0], "/a2a/remote/.well-known/agent-card.json", None).await.1;
+    assert_eq!(card["capabilities"]["extensions"], json!([{"uri": "urn:x"}]));
+    fetch(rpc_request(&bed.nodes[0], "remote", TOKEN, "SendMessage", message("hi")).header("a2a-extensions", "urn:x"))
+        .await;
     let seen = format!("{:?}", remote.requests.lock());
-    assert!(seen.contains("message/send") && !seen.contains(TOKEN) && !seen.contains("authorization"), "{seen}");
+    assert!(
+        seen.contains("message/send")
+            && seen.contains(r#""x-a2a-extensions": "urn:x""#)
+            && !seen.contains(TOKEN)
+            && !seen.contains("authorization"),
+        "{seen}"
+    );
     for (token, status) in [(OTHER, 403), (TOKEN, 200), (TOKEN, 404)] {
         let delete = http()
             .delete(format!("{}/v1/projects/p/locations/l/services/remote", bed.nodes[0].url()))

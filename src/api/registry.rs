@@ -76,6 +76,7 @@ pub async fn create(
         "displayName": agent.name,
         "description": agent.description.unwrap_or_default(),
         "agentSpec": {"type": CARD, "content": serde_json::from_str::<Value>(&card).ok()},
+        "warnings": Vec::from_iter(registry.obstacle(&card).map(|obstacle| format!("calls to it will fail: {obstacle}"))),
         "interfaces": [{"url": api.settings.agent_url(&agent.id), "protocolBinding": "JSONRPC"}],
     });
     Ok(operation(&parent, service))

@@ -28,7 +28,7 @@ impl Dev {
             println!("  Token      {}: {DEMO_TOKEN}", api.token_header);
             println!("  State      {}", api.url("/api/agent/conversation"));
             println!("  Directory  {}", api.url("/api/agent/directory?mode=connected"));
-            println!("  A2A        {}", api.url("/a2a/AGENT"));
+            println!("  A2A        {}", api.url("/a2a/AGENT/"));
             println!("  Manifest   {}", api.url("/api/agent/manifest"));
             println!("  Data       {}\n", data.display());
             if self.demo {

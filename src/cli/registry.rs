@@ -68,7 +68,10 @@ async fn add(router: &Router, place: &str, id: Option<String>) -> anyhow::Result
     });
     let service = json!({"agentSpec": {"type": "A2A_AGENT_CARD", "content": serde_json::from_str::<Value>(card)?}});
     let operation = fetch(router.request(Method::POST, SERVICES)?.query(&[("serviceId", &id)]).json(&service)).await?;
+    for warning in operation["response"]["warnings"].as_array().into_iter().flatten() {
+        eprintln!("warning: {}", plain(warning.as_str().unwrap_or_default()));
+    }
     let summary =
-        format!("Added `{id}`, at {}", operation["response"]["interfaces"][0]["url"].as_str().unwrap_or_default());
+        format!("Added `{id}`, at {}/", operation["response"]["interfaces"][0]["url"].as_str().unwrap_or_default());
     Ok((operation, summary))
 }

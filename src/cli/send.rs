@@ -67,7 +67,9 @@ fn attach(path: &std::path::Path) -> anyhow::Result<Part> {
 /// `past` says whether to print the artifacts that the task has already.
 pub async fn print_events(mut events: Events, agent: &str, as_json: bool, past: bool) -> anyhow::Result<()> {
     let (mut printer, mut id, mut last) = (Printer { as_json, line_open: false }, String::new(), None);
-    while let Some(event) = events.try_next().await? {
+    while let Some(event) =
+        events.try_next().await.with_context(|| format!("lost the router; go on with: a2a-router task watch {id}"))?
+    {
         if as_json {
             println!("{}", json::encode(&event));
         }
@@ -101,7 +103,10 @@ pub async fn print_events(mut events: Events, agent: &str, as_json: bool, past: 
     let TaskStatus { state, message, .. } = last.context("the router sent nothing")?;
     let said = message.map(|message| message.parts).unwrap_or_default();
     if state.is_terminal() && state != TaskState::Completed {
-        bail!("task {id} ended as {}: {}", state.name(), plain(&text_of(&said)));
+        bail!(
+            "{}",
+            format!("task {id} ended as {}: {}", state.name(), plain(&text_of(&said))).trim_end_matches([':', ' '])
+        );
     }
     printer.parts(&said).and(printer.end_line())?;
     if state.is_paused() {

@@ -214,6 +214,7 @@ pub struct Event {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[expect(clippy::large_enum_variant, reason = "a record holds only a few events")]
 pub enum EventKind {
     /// The caller sent a message: the first, or a follow-up.
     Asked {

@@ -111,7 +111,8 @@ impl Node {
                 settings.retention,
             ));
             *self.api.readiness.lock() = Readiness::Ready;
-            services.registry.keep_relaying(self.own_url(), stop.clone());
+            let stop_relays = CancellationToken::new();
+            services.registry.keep_relaying(self.own_url(), stop_relays.clone());
             ready();
             let serve = async {
                 stop.cancelled().await;
@@ -120,6 +121,7 @@ impl Node {
                 self.api.calls.close();
                 // The calls go first, since they may be waiting for agents on this node.
                 _ = tokio::join!(standing, timeout(settings.drain_period, self.api.calls.wait()));
+                stop_relays.cancel();
                 self.api.sockets.drain(settings.drain_period).await;
             };
             tokio::select! {

@@ -51,6 +51,11 @@ impl Registry {
         self.start_relay(owner, &agent).await.map(|()| agent)
     }
 
+    /// Why the router may not call the agent of a card, if that shows without resolving its name.
+    pub fn obstacle(&self, card: &str) -> Option<Error> {
+        Card::parse(card).and_then(|card| self.outbound.check(&card.interface()?.url)).err()
+    }
+
     /// Relays for the remote agents that have no relay, and that fall to this node, until `stop`.
     pub fn keep_relaying(self: &Arc<Self>, own_url: String, stop: CancellationToken) {
         let (this, mut ticker) = (self.clone(), every(CHECK));

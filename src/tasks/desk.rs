@@ -35,6 +35,8 @@ const MOST_UNANSWERED: usize = 100;
 pub(super) enum Errand {
     /// Here is a task that waits, or news of one that the desk holds.
     See(Arc<TaskRecord>),
+    /// Store this draft as taken, and hand it over. The answer has its id if that was done.
+    Create(Arc<TaskRecord>),
     /// Compare what the desk holds with the store.
     Reconcile,
     /// The same, for an agent that has just registered with tasks that it is still working on.
@@ -43,7 +45,11 @@ pub(super) enum Errand {
     List,
 }
 
-impl Job for Errand {}
+impl Job for Errand {
+    fn size(&self) -> usize {
+        if let Self::Create(draft) = self { draft.size() } else { 0 }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Hold {
@@ -138,14 +144,12 @@ impl Desks {
             });
         }
         self.directory.show_load(presence, desk.load() as u32, desk.began);
-        let list = |errand: &Errand| {
-            desk.held
-                .iter()
-                .filter(|(_, hold)| **hold != Hold::Paused)
-                .map(|(id, _)| id)
-                .take(if matches!(errand, Errand::List) { 2 } else { 0 })
-                .cloned()
-                .collect()
+        let list = |errand: &Errand| match errand {
+            Errand::List => {
+                desk.held.iter().filter(|(_, hold)| **hold != Hold::Paused).map(|(id, _)| id.clone()).take(2).collect()
+            }
+            Errand::Create(draft) if desk.held.contains_key(&draft.id) => vec![draft.id.clone()],
+            _ => Vec::new(),
         };
         let answers = errands.iter().map(list).map(Ok).collect();
         let mut all = self.held.lock();
@@ -177,7 +181,7 @@ impl Desk<'_> {
                     self.resume().await?;
                     reconcile = true;
                 }
-                Errand::List => {}
+                Errand::Create(_) | Errand::List => {}
             }
         }
         let freed = self.load() < before;
@@ -198,7 +202,38 @@ impl Desk<'_> {
                 wanted = self.desks.store.tasks(query).await?.into_iter().map(Arc::new).collect();
             }
         }
-        self.take(wanted).await
+        self.take(wanted).await?;
+        let drafts = errands
+            .iter()
+            .filter_map(|errand| if let Errand::Create(draft) = errand { Some(draft.clone()) } else { None });
+        self.create(drafts.collect()).await
+    }
+
+    async fn create(&mut self, drafts: Vec<Arc<TaskRecord>>) -> Result<()> {
+        let (log, take) = (&self.desks.log, Change::Take { by: self.holder(), holding: false, from: None });
+        let drafts =
+            drafts.iter().filter(|_| self.has_room()).map(|draft| log.draft(TaskRecord::clone(draft), [take.clone()]));
+        let (drafts, mut outcome) = (drafts.collect::<Result<Vec<_>>>()?, Ok(()));
+        for created in join_all(drafts.into_iter().map(|draft| log.create(draft))).await {
+            let hand_over = async {
+                let Some(task) = created? else { return Ok(()) };
+                self.hand_over(
+                    &task.clone(),
+                    Applied { effect: Effect { changed: true, hand: task.asks.clone() }, task },
+                )
+                .await
+            };
+            outcome = outcome.and(hand_over.await);
+        }
+        outcome
+    }
+
+    fn holder(&self) -> Holder {
+        Holder { address: self.presence.address, generation: self.presence.profile.generation }
+    }
+
+    fn has_room(&self) -> bool {
+        self.seat.outbox.is_open() && self.seat.outbox.has_room()
     }
 
     fn load(&self) -> usize {
@@ -297,8 +332,8 @@ impl Desk<'_> {
     async fn take(&mut self, mut tasks: Vec<Arc<TaskRecord>>) -> Result<()> {
         let mut seen = foldhash::HashSet::default();
         // What is left waits in the store, where the leader's sweep finds it.
-        tasks.retain(|task| seen.insert(task.id.clone()) && self.seat.outbox.is_open() && self.seat.outbox.has_room());
-        let by = Holder { address: self.presence.address, generation: self.presence.profile.generation };
+        tasks.retain(|task| seen.insert(task.id.clone()) && self.has_room());
+        let by = self.holder();
         let take = |task: &Arc<TaskRecord>| {
             let (holding, from) = (self.is_holding(task), task.holder.map(|holder| holder.address));
             self.desks.log.apply(&self.desks.log.remember(task.clone()).id, Change::Take { by, holding, from })

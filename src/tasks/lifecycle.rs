@@ -14,7 +14,6 @@ use crate::model::{
 pub const RESULT: &str = "result";
 
 #[derive(Debug, Clone)]
-#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Change {
     /// The caller's message: the first, or a follow-up.
     Ask {

@@ -81,9 +81,14 @@ impl Log {
         log
     }
 
-    /// Stores a new task with its first changes. `None` means that its idempotency key is taken.
-    pub async fn create(self: &Arc<Self>, mut task: TaskRecord, changes: &[Change]) -> Result<Option<Arc<TaskRecord>>> {
-        changes.iter().try_for_each(|change| self.life(&mut task).apply(change).map(drop))?;
+    /// Applies changes to a task that has not been stored yet.
+    pub fn draft(&self, mut task: TaskRecord, changes: impl IntoIterator<Item = Change>) -> Result<Arc<TaskRecord>> {
+        changes.into_iter().try_for_each(|change| self.life(&mut task).apply(&change).map(drop))?;
+        Ok(Arc::new(task))
+    }
+
+    /// Stores a draft. `None` means that its id or its idempotency key is taken.
+    pub async fn create(self: &Arc<Self>, task: Arc<TaskRecord>) -> Result<Option<Arc<TaskRecord>>> {
         self.write(task, 0).await
     }
 
@@ -172,7 +177,7 @@ impl Log {
                     self.store.archive_events(&id, &before.tail).await?;
                 }
                 task.version += 1;
-                self.write(task, before.events).await?
+                self.write(Arc::new(task), before.events).await?
             } else {
                 // Without a write, nothing has shown the guess to be right.
                 Some(before).filter(|_| !is_guess)
@@ -187,8 +192,7 @@ impl Log {
         Err(Error::unavailable("the task is being changed too often; try again"))
     }
 
-    async fn write(self: &Arc<Self>, task: TaskRecord, after: u64) -> Result<Option<Arc<TaskRecord>>> {
-        let task = Arc::new(task);
+    async fn write(self: &Arc<Self>, task: Arc<TaskRecord>, after: u64) -> Result<Option<Arc<TaskRecord>>> {
         if !self.writes.submit((), task.clone(), self, Self::write_all).await? {
             return Ok(None);
         }

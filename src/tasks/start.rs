@@ -1,6 +1,6 @@
 //! New tasks and follow-ups: stored first, and then offered to the agent.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{
     FutureExt, TryFutureExt,
@@ -11,7 +11,7 @@ use super::{Tasks, desk::Errand, lifecycle::Change};
 use crate::{
     directory::{Entry, Presence},
     model::{
-        AgentKey, Code, ContextId, Error, Result, RetryKey, TaskId, UserId,
+        Address, AgentKey, Code, ContextId, Error, Result, RetryKey, TaskId, UserId,
         a2a::Message,
         advice::Candidate,
         task::{Extras, Hook, Requester, TaskRecord},
@@ -19,6 +19,9 @@ use crate::{
     queue::Job,
     store::TaskQuery,
 };
+
+/// After this, the node that was asked stores the task itself.
+const DESK_WAIT: Duration = Duration::from_secs(1);
 
 pub struct NewTask {
     pub agent: Entry,
@@ -74,6 +77,19 @@ pub struct Started {
     pub offered: BoxFuture<'static, ()>,
 }
 
+enum Draft {
+    /// A follow-up, or a duplicate, with whether it is one.
+    Stored((Arc<TaskRecord>, bool)),
+    New {
+        task: Arc<TaskRecord>,
+        requester: Option<Arc<Presence>>,
+    },
+}
+
+fn choose_desk(agent: &Entry) -> Option<Address> {
+    agent.least_busy(rand::random()).ok().inspect(|presence| presence.expect_task()).map(|presence| presence.address)
+}
+
 impl Tasks {
     /// Tasks for one agent reach it in the order of these calls, whenever their answers are awaited.
     pub fn start(self: &Arc<Self>, new: NewTask) -> impl Future<Output = Result<Started>> + use<> {
@@ -83,42 +99,73 @@ impl Tasks {
     async fn start_all(self: Arc<Self>, agent: AgentKey, all: Vec<NewTask>) -> Result<Vec<Result<Started>>> {
         let count = |agent| self.store.count_open_tasks(agent).map_ok(|open| [open, 0]);
         let fits = self.room.admit(&vec![(&agent, 0); all.len()], count).await?;
-        let stored =
-            join_all(all.into_iter().zip(fits).map(|(new, fits)| self.store_message(TaskId::generate(), new, fits)))
-                .await;
+        let drafts =
+            join_all(all.into_iter().zip(fits).map(|(new, fits)| self.draft(TaskId::generate(), new, fits))).await;
+        let mut storing = Vec::new();
+        for draft in drafts {
+            // The desks are asked in order, before anything is awaited.
+            let at_desk = if let Ok(Draft::New { task, .. }) = &draft { self.create_at_desk(task) } else { None };
+            storing.push(async { self.store_draft(draft?, at_desk).await });
+        }
         let started =
             |(task, duplicate): (Arc<TaskRecord>, bool)| Started { offered: self.offer(&task), task, duplicate };
-        Ok(stored.into_iter().map(|stored| stored.map(started)).collect())
+        Ok(join_all(storing).await.into_iter().map(|stored| stored.map(started)).collect())
+    }
+
+    /// Where nothing makes a task wait, the agent's own node stores it as taken, which saves a write.
+    fn create_at_desk(&self, task: &Arc<TaskRecord>) -> Option<BoxFuture<'static, bool>> {
+        let agent =
+            self.directory.entry_of(&task.agent).filter(|agent| agent.profile.agent.max_concurrent_tasks.is_none())?;
+        let desk = choose_desk(&agent).filter(|_| self.mesh.bus_works())?;
+        let answer = tokio::time::timeout(DESK_WAIT, self.desks.send(desk, Errand::Create(task.clone())));
+        Some(answer.map(|answer| matches!(answer, Ok(Ok(created)) if !created.is_empty())).boxed())
+    }
+
+    /// With whether it is a duplicate. If the desk stores the task after all, its id keeps it from being stored twice.
+    async fn store_draft(
+        &self,
+        draft: Draft,
+        at_desk: Option<BoxFuture<'static, bool>>,
+    ) -> Result<(Arc<TaskRecord>, bool)> {
+        let (task, requester) = match draft {
+            Draft::Stored(stored) => return Ok(stored),
+            Draft::New { task, requester } => (task, requester),
+        };
+        if OptionFuture::from(at_desk).await != Some(true) {
+            if let Some(created) = self.log.create(task.clone()).await? {
+                return Ok((created, false));
+            }
+            if let Some((earlier, _)) = self.earlier(task.key.as_deref(), requester).await? {
+                return Ok((earlier.clone(), earlier.id != task.id));
+            }
+        }
+        Ok((self.log.recall(&task.id).await?, false))
     }
 
     /// Shows a task that waits to its holder, or else to the agent's least busy presence.
     pub(super) fn offer(&self, task: &Arc<TaskRecord>) -> BoxFuture<'static, ()> {
-        let least_busy = || {
-            let presence = self.directory.entry_of(&task.agent)?.least_busy(rand::random()).ok()?.clone();
-            presence.expect_task();
-            Some(presence.address)
-        };
+        let least_busy = || choose_desk(&self.directory.entry_of(&task.agent)?);
         let desk = task.is_waiting().then(|| task.holder.map(|holder| holder.address).or_else(least_busy)).flatten();
         OptionFuture::from(desk.map(|desk| self.desks.send(desk, Errand::See(task.clone())))).map(drop).boxed()
     }
 
-    async fn store_message(&self, id: TaskId, new: NewTask, fits: bool) -> Result<(Arc<TaskRecord>, bool)> {
+    async fn draft(&self, id: TaskId, new: NewTask, fits: bool) -> Result<Draft> {
         let profile = new.agent.profile.clone();
         let reachable = if new.durable { Ok(()) } else { new.agent.least_busy(0).map(drop) };
         if let Some(id) = new.task_id.clone() {
-            return self.follow_up(&id, new, reachable).await;
+            return self.follow_up(&id, new, reachable).await.map(Draft::Stored);
         }
         let key = new.key.map(|key| key.scoped(&new.caller, &profile.key()));
         let full = || Code::RecipientBusy.because(format!("agent `{}` has too many open tasks", profile.id()));
         if let Some(refusal) = reachable.err().or_else(|| (!fits).then(full)) {
-            return self.earlier(key.as_deref(), new.requester).await?.ok_or(refusal);
+            return self.earlier(key.as_deref(), new.requester).await?.map(Draft::Stored).ok_or(refusal);
         }
         let requester =
             |from: &Arc<Presence>| Requester { agent: from.profile.key(), address: from.address, informed: false };
         let context = self.context(&profile.key(), new.context_id, &new.caller).await?;
         let task = TaskRecord {
             requester: new.requester.as_ref().map(requester),
-            key: key.clone(),
+            key,
             durable: new.durable,
             timeout_ms: new.timeout_ms,
             traceparent: new.traceparent,
@@ -128,10 +175,7 @@ impl Tasks {
         };
         let ask = Change::Ask { message: new.message, extras: new.extras, key: None, durable: new.durable };
         let hook = new.hook.map(|hook| Change::Hook { hook, courier: self.mesh.me() });
-        match self.log.create(task, &hook.into_iter().chain([ask]).collect::<Vec<_>>()).await? {
-            Some(task) => Ok((task, false)),
-            None => self.earlier(key.as_deref(), new.requester).await?.ok_or_else(|| Error::unavailable("try again")),
-        }
+        Ok(Draft::New { task: self.log.draft(task, hook.into_iter().chain([ask]))?, requester: new.requester })
     }
 
     /// The task that took this key, which from now on reports to whoever has asked again.

@@ -26,6 +26,13 @@ pub async fn root(State(api): State<Arc<Api>>, caller: Result<Caller>, head: Par
     serve(State(api.clone()), Path(api.settings.default_agent.to_string()), caller, head).await
 }
 
+/// Where a client ends up that resolves the card's path against an agent's URL as if that were a file.
+pub async fn misplaced() -> Refusal {
+    crate::model::Code::UnknownAgent
+        .because("give this client the agent's URL with a slash at its end: /a2a/AGENT/")
+        .into()
+}
+
 pub async fn serve(
     State(api): State<Arc<Api>>,
     Path(agent): Path<String>,
@@ -99,6 +106,9 @@ pub fn render(settings: &ApiSettings, profile: &Profile, current: bool) -> Value
         "defaultOutputModes": modes(given.as_ref().and_then(|card| card.default_output_modes.as_ref())),
         "skills": skills.iter().zip(1..).map(complete).collect::<Vec<_>>(),
     });
+    if let Some(extensions) = given.as_ref().and_then(Card::extensions) {
+        card["capabilities"]["extensions"] = json!(extensions);
+    }
     if !current {
         (card["url"], card["protocolVersion"], card["preferredTransport"]) =
             (json!(url), json!("0.3.0"), json!("JSONRPC"));

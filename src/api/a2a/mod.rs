@@ -38,6 +38,7 @@ pub fn routes() -> Router<Arc<Api>> {
     Router::new()
         .route("/.well-known/agent-card.json", get(card::root))
         .route("/a2a/{agent}/.well-known/agent-card.json", get(card::serve))
+        .route("/a2a/.well-known/agent-card.json", get(card::misplaced))
         .route("/a2a/{agent}/.well-known/agent.json", get(card::serve))
         .route("/a2a/{agent}", post(jsonrpc::serve).get(card::serve))
         .route("/a2a/{agent}/", post(jsonrpc::serve).get(card::serve))

@@ -20,14 +20,7 @@ use crate::{
 type Answers = BoxStream<'static, Result<Json>>;
 
 pub async fn call(remote: &Remote, operation: Operation, params: &Json) -> Result<Answers> {
-    let url = &remote.interface.url;
-    // Cards often give only a host and a port.
-    let scheme = match url {
-        url if url.contains("://") => "",
-        url if url.ends_with(":443") || !url.contains(':') => "https://",
-        _ => "http://",
-    };
-    let url = remote.outbound.check(&format!("{scheme}{url}"))?.origin().ascii_serialization()
+    let url = remote.outbound.check(&remote.interface.url)?.origin().ascii_serialization()
         + GRPC_SERVICE
         + operation.name(false);
     match operation {

@@ -25,11 +25,14 @@ const CARD_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub type Events = BoxStream<'static, Result<StreamEvent>>;
 
+#[derive(Clone)]
 pub struct Remote {
     outbound: Outbound,
     interface: Interface,
     token: Option<String>,
     pub streams: bool,
+    /// Further headers for each request.
+    passed: Vec<(&'static str, String)>,
 }
 
 /// The text of the card at `url`, which is the card's own URL or its agent's.
@@ -52,16 +55,24 @@ pub async fn fetch_card(outbound: &Outbound, url: &str) -> Result<String> {
 
 impl Remote {
     pub fn new(outbound: Outbound, card: &Card) -> Result<Self> {
-        Ok(Self { outbound, interface: card.interface()?, token: None, streams: card.streams() })
+        Ok(Self { outbound, interface: card.interface()?, token: None, streams: card.streams(), passed: Vec::new() })
     }
 
     /// An agent on a router, where every agent streams.
     pub fn with_token(outbound: Outbound, interface: Interface, token: &str) -> Self {
-        Self { outbound, interface, token: Some(token.to_owned()), streams: true }
+        Self { outbound, interface, token: Some(token.to_owned()), streams: true, passed: Vec::new() }
+    }
+
+    /// The same agent, for calls that pass a caller's trace and extensions on.
+    fn passing(&self, traceparent: Option<String>, extensions: Option<Vec<String>>) -> Self {
+        let name = if self.interface.dialect == Dialect::Current { "a2a-extensions" } else { "x-a2a-extensions" };
+        let passed = [("traceparent", traceparent), (name, extensions.map(|uris| uris.join(",")))];
+        Self { passed: passed.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(), ..self.clone() }
     }
 
     fn signed(&self, request: RequestBuilder) -> RequestBuilder {
         let version = if self.interface.dialect == Dialect::Current { "1.0" } else { "0.3" };
+        let request = self.passed.iter().fold(request, |request, (name, value)| request.header(*name, value));
         self.token.iter().fold(request.header("a2a-version", version), RequestBuilder::bearer_auth)
     }
 

@@ -43,7 +43,8 @@ pub async fn relay(client: Client, mut events: mpsc::Receiver<Event>, id: &str, 
         match frame["type"].as_str() {
             Some("agent.stopped" | "agent.replaced") => return,
             Some("a2a.message.direct" | "a2a.resource.deliver") => {
-                if frame.parse().is_ok_and(|note| notes.try_send(note).is_err()) {
+                let Ok(note) = frame.parse() else { continue };
+                if notes.try_send(note).is_err() {
                     tracing::warn!(
                         "`{id}` is {QUEUE} messages behind; a live one was dropped, and a durable one will come again"
                     );

@@ -44,6 +44,8 @@ pub struct Given {
     message: Option<Message>,
     metadata: Option<Json>,
     accepted_output_modes: Option<Vec<String>>,
+    extensions: Option<Vec<String>>,
+    traceparent: Option<String>,
     checkpoint: Option<Checkpoint>,
 }
 
@@ -196,8 +198,9 @@ impl Relayed {
         let (operation, began) =
             (if self.remote.streams { Operation::Stream } else { Operation::Send }, Instant::now());
         self.status = None;
+        let remote = self.remote.passing(given.traceparent, given.extensions);
         let events = loop {
-            match self.remote.events(operation, &request).await {
+            match remote.events(operation, &request).await {
                 Err(error) if error.code == Code::Unavailable && began.elapsed() < LAST_POLL * 2 => {
                     sleep(LAST_POLL / 4).await
                 }

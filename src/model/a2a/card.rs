@@ -1,6 +1,6 @@
 //! Reads an agent card of 1.0 or 0.3. It accepts whatever has one meaning.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Dialect;
 use crate::model::{
@@ -41,9 +41,19 @@ pub struct Card {
     additional_interfaces: Option<Vec<Listed>>,
 }
 
+#[serde_with::skip_serializing_none]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Extension {
+    uri: Option<String>,
+    description: Option<String>,
+    required: Option<bool>,
+    params: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
 #[derive(Debug, Clone, Deserialize)]
 struct Capabilities {
     streaming: Option<bool>,
+    extensions: Option<Vec<Extension>>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -63,6 +73,10 @@ impl Card {
 
     pub fn streams(&self) -> bool {
         self.capabilities.as_ref().is_some_and(|can| can.streaming == Some(true))
+    }
+
+    pub fn extensions(&self) -> Option<&[Extension]> {
+        self.capabilities.as_ref()?.extensions.as_deref()
     }
 
     /// The first of its interfaces that we speak.
@@ -90,7 +104,13 @@ impl Card {
                 if is_legacy { legacy } else { Dialect::Current },
                 listed.tenant.clone().filter(|tenant| !tenant.is_empty()),
             );
-            Some(Interface { url: listed.url.clone(), binding, dialect, tenant })
+            // For gRPC, cards often give only a host and a port.
+            let scheme = match &*listed.url {
+                url if binding != Binding::Grpc || url.contains("://") => "",
+                url if url.ends_with(":443") || !url.contains(':') => "https://",
+                _ => "http://",
+            };
+            Some(Interface { url: format!("{scheme}{}", listed.url), binding, dialect, tenant })
         };
         current
             .chain(legacy)

@@ -27,19 +27,17 @@ impl Row {
     }
 }
 
-/// Where the filter refuses a stored task, the upsert collides with its `_id`.
+/// A new task's document, or a later version's update. Where that one's filter refuses the stored task, its upsert
+/// collides with the `_id`.
 fn put(task: &TaskRecord) -> RawDocumentBuf {
     let mut set = rawdoc! {
         "version": task.version as i64,
         "due": date(task.due),
-        "listing": listing_key(&task.agent, &task.caller),
-        "context": task.context_id.as_str(),
         "state": task.state.name(),
         "statusAt": date(task.status_at),
         "json": json::encode(task),
     };
-    let mut unset = RawDocumentBuf::new();
-    let open = !task.state.is_terminal();
+    let (mut unset, open) = (RawDocumentBuf::new(), !task.state.is_terminal());
     let optional = [
         (cstr!("open"), open.then(|| task.agent.to_string())),
         (cstr!("brief"), open.then(|| json::encode(&task.brief()))),
@@ -54,15 +52,18 @@ fn put(task: &TaskRecord) -> RawDocumentBuf {
             None => unset.append(field, 1),
         }
     }
-    if let (Some(key), 1) = (&task.key, task.version) {
+    if task.version > 1 {
+        let before = rawdoc! {"_id": task.id.as_str(), "version": task.version as i64 - 1};
+        return rawdoc! {"q": before, "u": {"$set": set, "$unset": unset}, "upsert": true};
+    }
+    set.append(cstr!("_id"), task.id.as_str());
+    set.append(cstr!("listing"), listing_key(&task.agent, &task.caller));
+    set.append(cstr!("context"), task.context_id.as_str());
+    if let Some(key) = &task.key {
         set.append(cstr!("key"), key.as_str());
         set.append(cstr!("keyUntil"), date(task.created_at + limits::RETRY_KEY_LIFE));
     }
-    rawdoc! {
-        "q": {"_id": task.id.as_str(), "version": task.version as i64 - 1},
-        "u": {"$set": set, "$unset": unset},
-        "upsert": true,
-    }
+    set
 }
 
 fn listed(Listing { agent, caller, context, state, since }: &Listing) -> Document {
@@ -85,8 +86,18 @@ fn events_after(task: &TaskId, after: u64) -> Document {
 #[async_trait]
 impl Tasks for MongoStore {
     async fn put_tasks(&self, tasks: &[&TaskRecord]) -> Result<Vec<bool>> {
-        let updates: Vec<_> = tasks.iter().copied().map(put).collect();
-        self.run(|db| async move { db.write_each("update", &db.tasks, updates).await }).await
+        let [inserts, updates] =
+            [true, false].map(|new| tasks.iter().copied().filter(|task| (task.version == 1) == new).map(put).collect());
+        let written = self.run(|db| async move {
+            let (inserted, updated) =
+                tokio::join!(db.write_each("insert", &db.tasks, inserts), db.write_each("update", &db.tasks, updates));
+            Ok([inserted?.into_iter(), updated?.into_iter()])
+        });
+        let [mut inserted, mut updated] = written.await?;
+        Ok(tasks
+            .iter()
+            .map(|task| if task.version == 1 { inserted.next() } else { updated.next() } == Some(true))
+            .collect())
     }
 
     async fn tasks(&self, query: TaskQuery<'_>) -> Result<Vec<TaskRecord>> {
