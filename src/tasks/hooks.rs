@@ -8,12 +8,19 @@ use parking_lot::Mutex;
 use reqwest::Method;
 use tokio::time::sleep;
 
-use super::{follow::Followed, lifecycle::Change, log::Log};
+use super::{
+    follow::{Followed, Follower},
+    lifecycle::Change,
+    log::Log,
+};
 use crate::{
-    client::outbound::{self, Outbound},
+    client::{
+        is_passing,
+        outbound::{self, Outbound},
+    },
     mesh::Mesh,
     model::{
-        Code, Error, Result, TaskId,
+        Error, Result, TaskId,
         a2a::{Dialect, Operation},
         json::Json,
         task::{Event, Hook, TaskRecord},
@@ -76,46 +83,41 @@ impl Couriers {
         while let Ok(events) = follower.next().await
             && let Some(last) = events.last()
         {
-            let mut sent = last.number;
-            for event in &events {
-                let mut tries = 0;
-                loop {
-                    let task = follower.task();
-                    let Some(hook) =
-                        task.hooks.iter().find(|hook| hook.config.id == id && task.courier == Some(self.mesh.me()))
-                    else {
-                        return;
-                    };
-                    match self.post(&task, hook, event).await {
-                        Ok(()) => break,
-                        Err(error) if tries + 1 < TRIES && crate::client::is_passing(&error) => {
-                            sleep(FIRST_RETRY * 2_u32.pow(tries)).await
-                        }
-                        Err(error) => {
-                            tracing::warn!("gave up a webhook of task {}: {error}", task.id);
-                            sent = u64::MAX;
-                            break;
-                        }
-                    }
-                    tries += 1;
+            let up_to = match self.post_all(&follower, id, &events).await {
+                Ok(true) => last.number,
+                Ok(false) => return,
+                Err(error) => {
+                    tracing::warn!("gave up a webhook of task {}: {error}", follower.task().id);
+                    u64::MAX
                 }
-                if sent == u64::MAX {
-                    break;
-                }
-            }
-            let done = Change::Posted { hook: id.to_owned(), up_to: sent };
-            while self
-                .log
-                .apply(&follower.task().id, done.clone())
-                .await
-                .is_err_and(|error| error.code == Code::Unavailable)
-            {
+            };
+            let posted = Change::Posted { hook: id.to_owned(), up_to };
+            while self.log.apply(&follower.task().id, posted.clone()).await.is_err_and(|error| is_passing(&error)) {
                 sleep(FIRST_RETRY).await;
             }
-            if sent == u64::MAX {
+            if up_to == u64::MAX {
                 return;
             }
         }
+    }
+
+    /// Returns false if the hook has been deleted, or has another courier.
+    async fn post_all(&self, follower: &Follower, id: &str, events: &[Event]) -> Result<bool> {
+        for event in events {
+            for tries in 1.. {
+                let task = follower.task();
+                let hook = task.hooks.iter().find(|hook| hook.config.id == id);
+                let Some(hook) = hook.filter(|_| task.courier == Some(self.mesh.me())) else { return Ok(false) };
+                match self.post(&task, hook, event).await {
+                    Err(error) if tries < TRIES && is_passing(&error) => {
+                        sleep(FIRST_RETRY * 2_u32.pow(tries - 1)).await
+                    }
+                    Err(error) => return Err(error),
+                    Ok(()) => break,
+                }
+            }
+        }
+        Ok(true)
     }
 
     async fn post(&self, task: &TaskRecord, Hook { config, dialect, .. }: &Hook, event: &Event) -> Result<()> {

@@ -1,10 +1,18 @@
 //! Stands on a socket for an A2A agent that has a URL. `connect` and the registry both run this.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde::Deserialize;
 use serde_json::json;
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::{
+    sync::mpsc::{self, error::TrySendError},
+    task::JoinSet,
+    time::sleep,
+};
 
 use super::{
     Remote,
@@ -20,6 +28,7 @@ use crate::{
 };
 
 const QUEUE: usize = 1000;
+const RETRY: Duration = Duration::from_secs(2);
 
 /// A direct message or a resource.
 #[derive(Deserialize)]
@@ -44,10 +53,10 @@ pub async fn relay(client: Client, mut events: mpsc::Receiver<Event>, id: &str, 
             Some("agent.stopped" | "agent.replaced") => return,
             Some("a2a.message.direct" | "a2a.resource.deliver") => {
                 let Ok(note) = frame.parse() else { continue };
-                if notes.try_send(note).is_err() {
-                    tracing::warn!(
-                        "`{id}` is {QUEUE} messages behind; a live one was dropped, and a durable one will come again"
-                    );
+                // A durable one that finds no room comes again.
+                if let Err(TrySendError::Full(Note { from: Some(from), message_id: None, .. })) = notes.try_send(note) {
+                    answer(&client, id, &from, Err(Code::RecipientBusy.because(format!("{QUEUE} others are waiting"))))
+                        .await;
                 }
             }
             Some("a2a.processing.start" | "a2a.task.cancel") => {
@@ -71,21 +80,37 @@ pub async fn relay(client: Client, mut events: mpsc::Receiver<Event>, id: &str, 
 
 /// A2A has only calls, so each note becomes one, and what the agent says goes back to the sender.
 async fn pass_notes(client: Client, id: String, remote: Arc<Remote>, mut notes: mpsc::Receiver<Note>) {
+    let mut confirmed = VecDeque::new();
     while let Some(Note { from, message_id, text, data }) = notes.recv().await {
+        // One that waited here for long has been delivered again meanwhile.
+        if message_id.as_ref().is_some_and(|message_id| confirmed.contains(message_id)) {
+            continue;
+        }
         let is_answer = data.as_ref().is_some_and(|data| data.get() == r#"{"relayed":true}"#);
         let parts = text.map(Part::text).into_iter().chain(data.map(Part::value)).collect();
-        let answer = ask(&remote, Message { parts, ..Message::text(Role::User, "") }).await;
-        if let Some(message_id) = message_id {
-            if answer.as_ref().is_err_and(|error| error.code == Code::Unavailable) {
-                continue;
+        let message = Message { parts, ..Message::text(Role::User, "") };
+        let outcome = loop {
+            match ask(&remote, message.clone()).await {
+                Err(error) if error.code == Code::Unavailable && message_id.is_some() => sleep(RETRY).await,
+                outcome => break outcome,
             }
+        };
+        if let Some(message_id) = message_id {
             _ = client.insist(json!({"type": "a2a.message.ack", "target": id, "messageId": message_id})).await;
+            confirmed.push_front(message_id);
+            confirmed.truncate(2 * QUEUE);
         }
         if let Some(from) = from.filter(|_| !is_answer) {
-            let text = answer.unwrap_or_else(|error| format!("The message was not relayed: {error}"));
-            client.send(json!({"type": "a2a.message.direct", "from": id, "to": from, "text": text, "data": {"relayed": true}})).await;
+            answer(&client, &id, &from, outcome).await;
         }
     }
+}
+
+async fn answer(client: &Client, id: &str, to: &str, outcome: Result<String>) {
+    let text = outcome.unwrap_or_else(|error| format!("The message was not relayed: {error}"));
+    client
+        .send(json!({"type": "a2a.message.direct", "from": id, "to": to, "text": text, "data": {"relayed": true}}))
+        .await;
 }
 
 async fn ask(remote: &Remote, message: Message) -> Result<String> {
