@@ -50,9 +50,10 @@ async fn a_task_is_started_on_one_node_streamed_from_a_second_and_cancelled_from
         stream.next().await.unwrap()["task"]["artifacts"][0]["parts"],
         json!([{"text": "one"}, {"text": "two"}])
     );
-    worker.call(chunk(&given, "three")).await;
+    worker.call(with(chunk(&given, "three"), json!({"metadata": {"pct": 50}}))).await;
     assert_eq!(rpc(&bed.nodes[2], "w", "CancelTask", id).await["status"]["state"], "TASK_STATE_CANCELED");
     let rest: Vec<_> = stream.collect().await;
+    assert_eq!(rest[0]["artifactUpdate"]["metadata"]["pct"], 50);
     assert_has(
         &rest[0]["artifactUpdate"],
         json!({"append": true, "artifact": {"artifactId": "draft", "parts": [{"text": "three"}]}}),
@@ -286,7 +287,9 @@ async fn the_command_line_sends_a_file_and_follows_the_task() {
     );
 
     assert!(run("agents").await.1.contains("online") && run("task list w").await.1.contains("INPUT_REQUIRED"));
-    assert!(run(&format!("task get {id}")).await.1.starts_with("so far\nmore?\n"));
+    for reading in ["get", "watch"] {
+        assert!(run(&format!("task {reading} {id}")).await.1.starts_with("so far\nmore?\n"));
+    }
     assert!(run(&format!("task cancel {id}")).await.0);
     assert_eq!(worker.next(CANCEL).await["taskId"], id);
     let (succeeded, printed) = run(&format!("task watch {id}")).await;

@@ -94,6 +94,7 @@ async fn an_address_that_is_not_allowed_is_never_called() {
         format!("http://127.0.0.2:{}", serve("127.0.0.2", redirect).await),
     ];
     let _worker = bed.agent(0, "w").await;
+    assert_eq!(fetch(add_service(&bed, "w", json!({"content": {"name": "W", "url": urls[2]}}))).await.0, 400);
     for url in &urls {
         let (status, refusal) = fetch(add_service(&bed, "remote", json!({"cardUrl": url}))).await;
         assert!(status == 403 && refusal.to_string().contains("A2A_OUTBOUND_ALLOW"), "{refusal}");

@@ -151,3 +151,19 @@ async fn a_later_turn_comes_again_with_its_history_and_its_retry_is_known_while_
     assert_has(&again, json!({"task": "2024", "attempt": 2}));
     assert_eq!(each(&again["history"], "parts"), json!([[{"text": "report"}], [{"text": "which year?"}]]));
 }
+
+#[tokio::test]
+async fn replicas_that_race_for_a_backlog_never_take_a_task_from_each_other() {
+    let bed = Bed::start(2, "").await;
+    let (mut boss, pool) = (bed.peer(0).await, json!({"id": "pool", "name": "Pool", "shared": true}));
+    drop(bed.agent_with(1, pool.clone()).await);
+    bed.until_entry(0, "pool", "status", "down").await;
+    for number in 0..200 {
+        boss.request(with(task("pool", number), json!({"durable": true}))).await;
+    }
+    boss.answer(200).await;
+    let _replicas = futures_util::future::join_all((0..8).map(|number| bed.agent_with(number % 2, pool.clone()))).await;
+    let tasks = bed.db.collection::<mongodb::bson::Document>("a2a_tasks");
+    let taken_once = mongodb::bson::doc! {"state": "TASK_STATE_WORKING", "version": 2};
+    eventually("each is taken once", async || tasks.count_documents(taken_once.clone()).await.unwrap() == 200).await;
+}

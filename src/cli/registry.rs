@@ -56,7 +56,8 @@ async fn add(router: &Router, place: &str, id: Option<String>) -> anyhow::Result
     let card = if place.contains("://") {
         fetch_card(&outbound(), place).await?
     } else {
-        std::fs::read_to_string(place).with_context(|| format!("cannot read {place} as UTF-8"))?
+        std::fs::read_to_string(place)
+            .with_context(|| format!("cannot read the file {place} (a URL begins with http:// or https://)"))?
     };
     let card = card.trim_start_matches('\u{feff}');
     let name = Card::parse(card)?.name.to_lowercase();

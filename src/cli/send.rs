@@ -1,8 +1,11 @@
 //! `a2a-router send`, and how a task's events are printed.
 
-use std::{io::Write, path::PathBuf};
+use std::{
+    io::{IsTerminal, Write},
+    path::PathBuf,
+};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::Args;
 use futures_util::TryStreamExt;
@@ -42,6 +45,9 @@ impl Send {
         for path in &self.file {
             message.parts.push(attach(path).with_context(|| format!("cannot attach {}", path.display()))?);
         }
+        if message.size() + 1024 > limits::FRAME_BYTES {
+            bail!("the files come to 6 MiB or more; send their URLs instead");
+        }
         let events = self
             .router
             .agent(&self.agent)?
@@ -68,7 +74,7 @@ fn attach(path: &std::path::Path) -> anyhow::Result<Part> {
 pub async fn print_events(mut events: Events, agent: &str, as_json: bool, past: bool) -> anyhow::Result<()> {
     let (mut printer, mut id, mut last) = (Printer { as_json, line_open: false }, String::new(), None);
     while let Some(event) =
-        events.try_next().await.with_context(|| format!("lost the router; go on with: a2a-router task watch {id}"))?
+        events.try_next().await.map_err(|_| anyhow!("lost the router; go on with: a2a-router task watch {id}"))?
     {
         if as_json {
             println!("{}", json::encode(&event));
@@ -83,7 +89,14 @@ pub async fn print_events(mut events: Events, agent: &str, as_json: bool, past: 
                     .iter()
                     .filter(|_| past)
                     .try_for_each(|artifact| printer.end_line().and(printer.parts(&artifact.parts)))?;
+                let waits = past && task.status.state.is_paused();
                 (id, last) = (task.id.to_string(), Some(task.status));
+                if waits {
+                    break;
+                }
+                if !past && !as_json && std::io::stderr().is_terminal() {
+                    eprintln!("... task {id}");
+                }
             }
             StreamEvent::ArtifactUpdate { artifact, append, .. } => {
                 if append != Some(true) {
@@ -91,7 +104,11 @@ pub async fn print_events(mut events: Events, agent: &str, as_json: bool, past: 
                 }
                 printer.parts(&artifact.parts)?;
             }
-            StreamEvent::StatusUpdate { status, .. } => {
+            StreamEvent::StatusUpdate { status, metadata, .. } => {
+                if !as_json && metadata.is_some_and(|metadata| metadata.get().contains(r#""discardedArtifacts":[""#)) {
+                    printer.end_line()?;
+                    eprintln!("... the agent has started over, so the answer above is void");
+                }
                 if let Some(message) = status.message.as_ref().filter(|_| !status.state.rests() && !as_json) {
                     eprintln!("... {}", plain(&text_of(&message.parts)));
                 }

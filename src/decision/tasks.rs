@@ -48,7 +48,13 @@ impl Decision {
             let started = started.await?;
             let (id, by) = (
                 started.task.id.clone(),
-                Reporter { agent: started.task.agent.clone(), address: None, attempt: None, sequence: None },
+                Reporter {
+                    agent: started.task.agent.clone(),
+                    address: None,
+                    attempt: None,
+                    sequence: None,
+                    metadata: None,
+                },
             );
             tokio::spawn(async move {
                 let report = match this.advise(&asker, project, None).await {

@@ -22,6 +22,7 @@ macro_rules! commands {
     ($($name:literal => $kind:ident,)*) => {
         /// Every command but [`Direct`], which borrows from its frame.
         #[derive(Debug)]
+        #[expect(clippy::large_enum_variant, reason = "it lives only until it is boxed with its handler")]
         pub enum Command {
             $($kind($kind),)*
         }
@@ -313,6 +314,8 @@ pub struct TaskUpdate {
     pub artifact: Option<Artifact>,
     pub append: Option<bool>,
     pub last_chunk: Option<bool>,
+    /// An object that goes with this update's events.
+    pub metadata: Option<Json>,
     /// Kept with the task, unseen by its caller, and given to the agent with each later frame about it.
     pub checkpoint: Option<Json>,
 }

@@ -74,6 +74,7 @@ pub enum Frame<'a> {
         artifact: Option<&'a Artifact>,
         append: Option<bool>,
         last_chunk: Option<bool>,
+        metadata: Option<&'a Json>,
         discarded_artifacts: Option<&'a [String]>,
     },
     #[serde(rename = "a2a.processing.finish")]

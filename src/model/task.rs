@@ -210,6 +210,9 @@ pub struct Event {
     pub attempt: u32,
     pub size: usize,
     pub kind: EventKind,
+    /// The agent's own, which is an object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<Json>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -246,7 +249,10 @@ impl Event {
         if let EventKind::Restarted { discarded, .. } = &self.kind {
             ours["discardedArtifacts"] = discarded.clone().into();
         }
-        let metadata = Some(Json::of(&serde_json::json!({"a2a-router": ours})));
+        let given = self.metadata.as_ref().and_then(|given| serde_json::from_str(given.get()).ok());
+        let mut metadata: std::collections::BTreeMap<String, Json> = given.unwrap_or_default();
+        metadata.insert("a2a-router".to_owned(), Json::of(&ours));
+        let metadata = Some(Json::of(&metadata));
         match self.kind.clone() {
             EventKind::Artifact { artifact, append, last_chunk } => StreamEvent::ArtifactUpdate {
                 task_id,

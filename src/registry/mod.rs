@@ -45,8 +45,15 @@ impl Registry {
         fetch_card(&self.outbound, url).await
     }
 
-    /// Registers the agent that a card describes, or replaces the user's own agent with that id.
+    /// Registers the agent that a card describes, or replaces the user's own such agent with that id.
     pub async fn add(&self, owner: &UserId, id: AgentId, card: &str) -> Result<AgentSpec> {
+        let own = self.directory.entry(id.as_str()).filter(|known| known.profile.owner == *owner);
+        if own.is_some_and(|own| !own.profile.agent.is_remote()) {
+            return Err(Error::field(
+                "serviceId",
+                format!("`{id}` is a socket agent; remove it first, or choose another id"),
+            ));
+        }
         let agent = AgentSpec { remote: Some(true), ..AgentSpec::from_card(id, card)? };
         self.start_relay(owner, &agent).await.map(|()| agent)
     }

@@ -296,7 +296,9 @@ impl Desk<'_> {
         for brief in briefs {
             let running = self.seat.running.contains(&brief.id);
             let wanted = match brief.holder {
-                None => brief.waiting || running || brief.state.is_paused(),
+                // Where there is a limit, the store says whose turn it is.
+                None if brief.waiting && !running => profile.agent.max_concurrent_tasks.is_none(),
+                None => running || brief.state.is_paused(),
                 Some(holder) if holder.address == self.presence.address => {
                     brief.waiting
                         || (brief.state == TaskState::Working && self.held.get(&brief.id) != Some(&Hold::Working))
@@ -335,7 +337,9 @@ impl Desk<'_> {
         tasks.retain(|task| seen.insert(task.id.clone()) && self.has_room());
         let by = self.holder();
         let take = |task: &Arc<TaskRecord>| {
-            let (holding, from) = (self.is_holding(task), task.holder.map(|holder| holder.address));
+            // Another replica may have taken it since it was seen waiting. Only a running task is taken from anyone.
+            let from = task.holder.filter(|_| self.seat.running.contains(&task.id)).map(|holder| holder.address);
+            let holding = self.is_holding(task);
             self.desks.log.apply(&self.desks.log.remember(task.clone()).id, Change::Take { by, holding, from })
         };
         let (taken, mut outcome) = (join_all(tasks.iter().map(take)).await, Ok(()));

@@ -71,6 +71,8 @@ pub struct Reporter {
     pub address: Option<Address>,
     pub attempt: Option<u32>,
     pub sequence: Option<u64>,
+    /// For the report's last event.
+    pub metadata: Option<Json>,
 }
 
 #[derive(Debug, Clone)]
@@ -100,8 +102,10 @@ impl Change {
         match self {
             Self::Ask { message, extras, .. } => message.size() + json::encode(extras).len(),
             Self::Report(_, Report::Reply(message)) => message.size(),
-            Self::Report(_, Report::Update { message, chunk, .. }) => {
-                message.as_ref().map_or(0, Message::size) + chunk.as_ref().map_or(0, |chunk| chunk.artifact.size())
+            Self::Report(by, Report::Update { message, chunk, .. }) => {
+                by.metadata.as_ref().map_or(0, |metadata| metadata.get().len())
+                    + message.as_ref().map_or(0, Message::size)
+                    + chunk.as_ref().map_or(0, |chunk| chunk.artifact.size())
             }
             Self::Report(_, Report::Finish(Ok(result))) => result.as_ref().map_or(0, |result| result.get().len()),
             Self::Report(_, Report::Finish(Err(reason))) => reason.len(),
@@ -264,6 +268,10 @@ impl Life<'_> {
             }
         }
         let task = &mut *self.task;
+        if let (Some(metadata), Some(event)) = (&by.metadata, task.tail.last_mut()) {
+            (event.metadata, event.size) = (Some(metadata.clone()), event.size + metadata.get().len());
+            task.bytes += metadata.get().len();
+        }
         (task.reported, task.answered, task.sequence) = (true, is_last_word, by.sequence.or(task.sequence));
         Ok(true)
     }
@@ -388,7 +396,7 @@ impl Life<'_> {
         let (task, size) = (&mut *self.task, FRAMING + content);
         task.events += 1;
         task.bytes += size;
-        task.tail.push(Event { number: task.events, attempt: task.attempt, size, kind });
+        task.tail.push(Event { number: task.events, attempt: task.attempt, size, kind, metadata: None });
     }
 
     fn has_ended(&self) -> Error {

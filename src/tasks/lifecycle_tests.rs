@@ -29,8 +29,13 @@ fn holder(generation: u64) -> Holder {
 
 /// An attempt's report number `step`: a chunk of its artifact, or at the end its finish.
 fn report(attempt: u32, step: usize) -> Change {
-    let by =
-        Reporter { agent: "a/1".parse().unwrap(), address: None, attempt: Some(attempt), sequence: Some(step as u64) };
+    let by = Reporter {
+        agent: "a/1".parse().unwrap(),
+        address: None,
+        attempt: Some(attempt),
+        sequence: Some(step as u64),
+        metadata: None,
+    };
     let chunk = STEPS.get(step).map(|text| Chunk {
         artifact: Artifact { artifact_id: "out".to_owned(), parts: vec![Part::text(*text)], ..Artifact::default() },
         append: true,

@@ -100,7 +100,10 @@ impl Log {
     /// The record as it is stored now.
     pub async fn load(&self, id: &TaskId) -> Result<Arc<TaskRecord>> {
         let task = self.store.tasks(TaskQuery::Ids(std::slice::from_ref(id))).await?.pop();
-        task.map(|task| self.remember(Arc::new(task))).ok_or_else(|| Error::unknown_task(id))
+        let task = Arc::new(task.ok_or_else(|| Error::unknown_task(id))?);
+        // Even over a higher version, which a crash of the store may have undone.
+        self.cache.insert(id.clone(), task.clone());
+        Ok(task)
     }
 
     /// The record as it was at some time, which is enough to tell whose it is.

@@ -216,6 +216,7 @@ fn update<'a>(about: About<'a>, event: &'a Event) -> Frame<'a> {
         artifact,
         append,
         last_chunk,
+        metadata: event.metadata.as_ref(),
         discarded_artifacts: match &event.kind {
             EventKind::Restarted { discarded, .. } => Some(discarded),
             _ => None,

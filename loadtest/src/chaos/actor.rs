@@ -137,7 +137,9 @@ impl Actor {
             });
             self.stage.history.lock().tasks.entry(key.clone()).or_default();
             self.stage.sending.spawn(async move {
-                if let Ok(ack) = this.client.insist(command).await {
+                if let Ok(ack) =
+                    this.client.insist(command).await.inspect_err(|error| eprintln!("task {key} was refused: {error}"))
+                {
                     let mut history = this.stage.history.lock();
                     let story = history.tasks.entry(key).or_default();
                     story.accepted = true;

@@ -87,17 +87,26 @@ pub struct Findings {
 }
 
 impl History {
+    fn ends_of(&self, story: &TaskStory) -> Option<&BTreeSet<(String, String)>> {
+        story.ids.first().and_then(|id| self.ends.get(id))
+    }
+
+    /// The tasks with no single end, each with the ends that it has.
+    pub fn loose_tasks(&self) -> impl Iterator<Item = (&TaskStory, Option<&BTreeSet<(String, String)>>)> {
+        let all = self.tasks.values().map(|story| (story, self.ends_of(story)));
+        all.filter(|(story, ends)| !story.accepted || ends.map(BTreeSet::len) != Some(1))
+    }
+
     pub fn check(&self) -> Findings {
-        let mut findings = Findings::default();
+        let mut findings =
+            Findings { tasks_without_single_end: self.loose_tasks().count() as u64, ..Findings::default() };
         self.live.iter().for_each(|stream| findings.check_live(stream));
         self.durable.iter().for_each(|stream| findings.check_durable(stream));
         for story in self.tasks.values() {
-            let (ends, workers) =
-                (story.ids.first().and_then(|id| self.ends.get(id)), BTreeSet::from_iter(&story.workers));
+            let (ends, workers) = (self.ends_of(story), BTreeSet::from_iter(&story.workers));
             findings.tasks += 1;
             findings.duplicates += (story.ids.len().saturating_sub(1) + story.workers.len() - workers.len()) as u64;
             findings.tasks_moved += u64::from(workers.len() > 1);
-            findings.tasks_without_single_end += u64::from(!story.accepted || ends.map(BTreeSet::len) != Some(1));
             findings.tasks_failed +=
                 u64::from(ends.into_iter().flatten().any(|(state, _)| state != "TASK_STATE_COMPLETED"));
         }

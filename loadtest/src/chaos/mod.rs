@@ -13,6 +13,7 @@ use actor::{ACTORS, Actor, Stage};
 use anyhow::Result;
 use clap::Args;
 use history::History;
+use mongodb::bson::{Document, doc};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -90,6 +91,20 @@ impl Chaos {
         };
         _ = timeout(SETTLING, settle).await;
 
+        let loose: Vec<_> = stage
+            .history
+            .lock()
+            .loose_tasks()
+            .take(5)
+            .map(|(story, ends)| (format!("{story:?} {ends:?}"), story.ids.first().cloned()))
+            .collect();
+        for (story, id) in loose {
+            let tasks = cluster.mongo.database("a2a").await?.collection::<Document>("a2a_tasks");
+            eprintln!(
+                "No single end: {story}\n  stored as {}",
+                tasks.find_one(doc! {"_id": id}).await?.unwrap_or_default()
+            );
+        }
         let findings = stage.history.lock().check();
         let counts = [
             ("Faults", self.faults as u64),

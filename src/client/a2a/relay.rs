@@ -22,7 +22,7 @@ use crate::{
     client::{Client, Event},
     model::{
         Code, Result,
-        a2a::{Message, Operation, Part, Role, SendRequest, StreamEvent, text_of},
+        a2a::{Message, Operation, Part, Role, SendRequest, StreamEvent, TaskState, text_of},
         json::Json,
     },
 };
@@ -116,7 +116,8 @@ async fn answer(client: &Client, id: &str, to: &str, outcome: Result<String>) {
 async fn ask(remote: &Remote, message: Message) -> Result<String> {
     Ok(match remote.call(Operation::Send, SendRequest { message, ..SendRequest::default() }).await? {
         StreamEvent::Message(message) => text_of(&message.parts),
-        StreamEvent::Task(task) => task.text().unwrap_or_default(),
+        StreamEvent::Task(task) if task.status.state == TaskState::Completed => task.text().unwrap_or_default(),
+        StreamEvent::Task(task) => format!("{}: {}", task.status.state.name(), task.said().unwrap_or_default()),
         _ => String::new(),
     })
 }

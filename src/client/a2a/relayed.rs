@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_with::skip_serializing_none;
@@ -67,6 +67,7 @@ struct Report {
     artifact: Option<Artifact>,
     append: Option<bool>,
     last_chunk: Option<bool>,
+    metadata: Option<Json>,
     checkpoint: Option<Checkpoint>,
 }
 
@@ -109,7 +110,7 @@ impl Relayed {
     async fn take(&mut self, given: Given, inbox: &mut mpsc::Receiver<Given>) -> Result<Option<Given>> {
         let Some(message) = given.message.clone() else { return self.cancel().await.map(|()| None) };
         self.attempt = given.attempt;
-        let events = if self.was_sent(&message).await? { None } else { self.send(message, given).await? };
+        let events = if self.was_sent(&message).await? { None } else { Some(self.send(message, given).await?) };
         let mut events = events.map(|events| events.ready_chunks(EVENTS_AT_ONCE));
         let (mut pause, mut heard) = (FIRST_POLL, Instant::now());
         while !self.status.as_ref().is_some_and(|(state, _)| state.rests()) {
@@ -141,7 +142,7 @@ impl Relayed {
             self.mirror(good.into_iter().flatten()).await?;
             if let Some(Err(error)) = faults.into_iter().next() {
                 // What a broken stream meant is found out by asking for the task.
-                let was_streaming = events.take().is_some();
+                let was_streaming = events.take().is_some() && self.remote.streams && self.status.is_some();
                 if self.checkpoint.task.is_none()
                     || !(was_streaming || (is_passing(&error) && heard.elapsed() < PATIENCE))
                 {
@@ -179,13 +180,22 @@ impl Relayed {
         self.learn_id(task.id.as_str(), &task.context_id).await.map(|()| true)
     }
 
-    async fn send(&mut self, mut message: Message, given: Given) -> Result<Option<Events>> {
+    async fn send(&mut self, mut message: Message, given: Given) -> Result<Events> {
         let sent = &mut self.checkpoint.sent;
         sent.push(message.message_id.clone());
         sent.drain(..sent.len().saturating_sub(limits::FOLLOW_UP_KEYS));
         self.save().await?;
         let (task_id, context_id) = self.checkpoint.task.clone().unzip();
         let follows_up = task_id.is_some();
+        if follows_up
+            && self.artifacts.is_empty()
+            && let Ok(paused) =
+                self.remote.call::<Task>(Operation::Get, json!({"id": task_id, "historyLength": 0})).await
+            && paused.status.state.is_paused()
+        {
+            // The router has these from the earlier turns.
+            self.artifacts.extend(paused.artifacts.into_iter().map(|artifact| (artifact.artifact_id, artifact.parts)));
+        }
         (message.task_id, message.context_id) = (task_id, context_id.or(message.context_id));
         // Asked at once after a follow-up, an agent may still show the question that it answers.
         let return_immediately = Some(!follows_up && !self.remote.streams);
@@ -199,15 +209,18 @@ impl Relayed {
             (if self.remote.streams { Operation::Stream } else { Operation::Send }, Instant::now());
         self.status = None;
         let remote = self.remote.passing(given.traceparent, given.extensions);
-        let events = loop {
-            match remote.events(operation, &request).await {
-                Err(error) if error.code == Code::Unavailable && began.elapsed() < LAST_POLL * 2 => {
-                    sleep(LAST_POLL / 4).await
+        let open = async move {
+            loop {
+                match remote.events(operation, &request).await {
+                    Err(error) if error.code == Code::Unavailable && began.elapsed() < LAST_POLL * 2 => {
+                        sleep(LAST_POLL / 4).await
+                    }
+                    events => break events,
                 }
-                Err(error) if error.code == Code::DeliveryUnknown && follows_up => return Ok(None),
-                events => break events?,
             }
         };
+        // A follow-up may block until the agent rests, so it is made where a cancel can interrupt it.
+        let events = if follows_up { stream::once(open).try_flatten().boxed() } else { open.await? };
         let is_old = move |event: &Result<_>| {
             std::future::ready(
                 follows_up
@@ -215,7 +228,7 @@ impl Relayed {
                     && matches!(event, Ok(StreamEvent::Task(task)) if task.status.state.is_paused()),
             )
         };
-        Ok(Some(events.skip_while(is_old).boxed()))
+        Ok(events.skip_while(is_old).boxed())
     }
 
     /// Chunks of one artifact that arrive together are stored together.
@@ -228,8 +241,11 @@ impl Relayed {
                     self.report("a2a.task.reply", Report { message: Some(message), ..Report::default() }).await?;
                 }
                 StreamEvent::Message(message) => {
-                    self.show(TaskStatus { state: TaskState::Completed, message: Some(message), timestamp: None })
-                        .await?;
+                    self.show(
+                        TaskStatus { state: TaskState::Completed, message: Some(message), timestamp: None },
+                        None,
+                    )
+                    .await?;
                 }
                 StreamEvent::Task(task) => {
                     self.learn_id(task.id.as_str(), &task.context_id).await?;
@@ -237,25 +253,25 @@ impl Relayed {
                         let known =
                             self.artifacts.get(&artifact.artifact_id).filter(|known| artifact.parts.starts_with(known));
                         let append = artifact.parts.drain(..known.map_or(0, Vec::len)).count() > 0;
-                        self.add(artifact, append, task.status.state.rests()).await?;
+                        self.add(artifact, append, task.status.state.rests(), None).await?;
                     }
-                    self.show(task.status).await?;
+                    self.show(task.status, None).await?;
                 }
-                StreamEvent::StatusUpdate { task_id, context_id, status, .. } => {
+                StreamEvent::StatusUpdate { task_id, context_id, status, metadata } => {
                     self.learn_id(&task_id, &context_id).await?;
-                    self.show(status).await?;
+                    self.show(status, metadata).await?;
                 }
-                StreamEvent::ArtifactUpdate { task_id, context_id, mut artifact, append, mut last_chunk, .. } => {
+                StreamEvent::ArtifactUpdate { task_id, context_id, mut artifact, append, mut last_chunk, metadata } => {
                     self.learn_id(&task_id, &context_id).await?;
                     let id = artifact.artifact_id.clone();
-                    let goes_on = |next: &StreamEvent| matches!(next, StreamEvent::ArtifactUpdate { artifact, append: Some(true), .. } if artifact.artifact_id == id && artifact.metadata.is_none());
+                    let goes_on = |next: &StreamEvent| matches!(next, StreamEvent::ArtifactUpdate { artifact, append: Some(true), metadata: None, .. } if artifact.artifact_id == id && artifact.metadata.is_none());
                     while let Some(StreamEvent::ArtifactUpdate { artifact: more, last_chunk: last, .. }) =
                         events.next_if(goes_on)
                     {
                         artifact.parts.extend(more.parts);
                         last_chunk = last;
                     }
-                    self.add(artifact, append == Some(true), last_chunk == Some(true)).await?;
+                    self.add(artifact, append == Some(true), last_chunk == Some(true), metadata).await?;
                 }
             }
         }
@@ -263,7 +279,13 @@ impl Relayed {
     }
 
     /// In as many updates as it takes for each to fit a frame.
-    async fn add(&mut self, mut artifact: Artifact, mut append: bool, last: bool) -> Result<()> {
+    async fn add(
+        &mut self,
+        mut artifact: Artifact,
+        mut append: bool,
+        last: bool,
+        mut metadata: Option<Json>,
+    ) -> Result<()> {
         let known = self.artifacts.entry(artifact.artifact_id.clone()).or_default();
         known.truncate(if append { usize::MAX } else { 0 });
         known.extend(artifact.parts.iter().cloned());
@@ -277,19 +299,22 @@ impl Relayed {
             let count = fitting.count().max(1);
             let artifact = Some(Artifact { parts: rest.drain(..count).collect(), ..artifact.clone() });
             let (append, last_chunk) = (Some(std::mem::replace(&mut append, true)), Some(last && rest.is_empty()));
-            self.report("a2a.task.update", Report { artifact, append, last_chunk, ..Report::default() }).await?;
+            self.report(
+                "a2a.task.update",
+                Report { artifact, append, last_chunk, metadata: metadata.take(), ..Report::default() },
+            )
+            .await?;
         }
         Ok(())
     }
 
-    async fn show(&mut self, TaskStatus { state, message, .. }: TaskStatus) -> Result<()> {
+    async fn show(&mut self, TaskStatus { state, message, .. }: TaskStatus, metadata: Option<Json>) -> Result<()> {
         let message = message.filter(|message| !message.parts.is_empty());
-        if self.status.replace((state, message.clone())) == self.status
-            || (state == TaskState::Submitted && message.is_none())
-        {
+        let is_repeat = self.status.replace((state, message.clone())) == self.status && metadata.is_none();
+        if is_repeat || (state == TaskState::Submitted && message.is_none()) {
             return Ok(());
         }
-        self.report("a2a.task.update", Report { state: Some(state), message, ..Report::default() }).await
+        self.report("a2a.task.update", Report { state: Some(state), message, metadata, ..Report::default() }).await
     }
 
     async fn learn_id(&mut self, task: &str, context: &str) -> Result<()> {

@@ -18,7 +18,7 @@ use crate::{
 impl Call {
     pub(super) fn reporter(&self, agent: &Entry, attempt: Option<u32>, sequence: Option<u64>) -> Reporter {
         let address = self.session.seated(agent.profile.id().as_str()).map(|own| own.address);
-        Reporter { agent: agent.profile.key(), address, attempt, sequence }
+        Reporter { agent: agent.profile.key(), address, attempt, sequence, metadata: None }
     }
 }
 
@@ -34,6 +34,7 @@ pub(super) async fn update(call: &Call, command: TaskUpdate) -> Result<()> {
         artifact,
         append,
         last_chunk,
+        metadata,
         checkpoint,
     } = command;
     let message = match (text, message) {
@@ -44,7 +45,10 @@ pub(super) async fn update(call: &Call, command: TaskUpdate) -> Result<()> {
     artifact.iter().try_for_each(|artifact| check_parts(&artifact.parts, "artifact.parts"))?;
     let chunk =
         artifact.map(|artifact| Chunk { artifact, append: append == Some(true), last: last_chunk == Some(true) });
-    let by = call.reporter(&call.agent(Action::Represent, &target)?, attempt, sequence);
+    if metadata.as_ref().is_some_and(|metadata| !metadata.get().starts_with('{')) {
+        return Err(Error::field("metadata", "must be an object"));
+    }
+    let by = Reporter { metadata, ..call.reporter(&call.agent(Action::Represent, &target)?, attempt, sequence) };
     let says_more = checkpoint.is_none() || state.is_some() || message.is_some() || chunk.is_some();
     let reports = checkpoint.map(Report::Checkpoint).into_iter().chain(says_more.then_some(Report::Update {
         state,
