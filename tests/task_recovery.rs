@@ -167,3 +167,19 @@ async fn replicas_that_race_for_a_backlog_never_take_a_task_from_each_other() {
     let taken_once = mongodb::bson::doc! {"state": "TASK_STATE_WORKING", "version": 2};
     eventually("each is taken once", async || tasks.count_documents(taken_once.clone()).await.unwrap() == 200).await;
 }
+
+#[tokio::test]
+async fn a_take_that_lands_after_its_node_gave_it_up_is_still_delivered() {
+    let bed = Bed::start(1, "").await;
+    let mut worker = bed.agent(0, "worker").await;
+    let id = worker.call(task("worker", "work")).await["taskId"].as_str().unwrap().to_owned();
+    worker.next(START).await;
+    // The same write under another id, of which the node has heard nothing.
+    let tasks = bed.db.collection::<mongodb::bson::Document>("a2a_tasks");
+    let mut late = tasks.find_one(mongodb::bson::doc! {}).await.unwrap().unwrap();
+    for field in ["_id", "json", "brief"] {
+        late.insert(field, late.get_str(field).unwrap().replace(&id, "late"));
+    }
+    tasks.insert_one(late).await.unwrap();
+    assert_has(&worker.next(START).await, json!({"taskId": "late", "attempt": 2}));
+}

@@ -47,12 +47,15 @@ impl Tasks {
             };
             let (holder, online) = (task.holder.map(|holder| holder.address), !agent.presences.is_empty());
             let is_held = agent.presences.iter().any(|presence| Some(presence.address) == holder);
-            if !task.waiting && (is_held || task.state.is_paused()) {
+            if !task.waiting && task.state.is_paused() {
                 continue;
             }
             // One that is seen for the first time is most likely just on its way.
             let away = stranded.note((task.id.clone(), holder, online));
-            if !away.is_zero() {
+            // A take that failed may land later, and its desk then knows nothing of it. So even a task that is held
+            // is checked, though ever more rarely.
+            let doubled = away.as_secs().checked_ilog2() > away.saturating_sub(elapsed).as_secs().checked_ilog2();
+            if !away.is_zero() && (task.waiting || !is_held || doubled) {
                 nudged.extend(agent.presences.iter().map(|presence| presence.address));
             }
             let grace = if online { self.grace.min(REPLICA_GRACE) } else { self.grace };
