@@ -159,6 +159,15 @@ impl Actor {
             let (mut history, number) = (self.stage.history.lock(), text(&frame["text"]).parse().unwrap_or(0));
             match frame["type"].as_str() {
                 Some("a2a.message.direct") if frame["messageId"].is_string() => {
+                    let earlier = history.durable[sender]
+                        .received
+                        .iter()
+                        .rev()
+                        .take(1000)
+                        .find(|(earlier, _)| *earlier == number);
+                    if let Some((_, id)) = earlier.filter(|(_, id)| frame["messageId"] != **id) {
+                        eprintln!("durable message {number} came as {id} and as {}", frame["messageId"]);
+                    }
                     history.durable[sender].received.push((number, text(&frame["messageId"])));
                     let (client, confirm) = (
                         self.client.clone(),
@@ -180,6 +189,9 @@ impl Actor {
                 Some("a2a.processing.start") => {
                     let story = history.tasks.entry(text(&frame["task"])).or_default();
                     story.ids.insert(text(&frame["taskId"]));
+                    if story.workers.contains(&self.index) || story.ids.len() > 1 {
+                        eprintln!("{} was given a task again: {story:?} {}", name(self.index), *frame);
+                    }
                     story.workers.push(self.index);
                     tokio::spawn(self.clone().work(frame));
                 }
