@@ -208,3 +208,79 @@ async fn both_clusters_carry_batches_presence_and_one_lease() {
         eventually("the lease runs out", async || first.claim_lease(DAY).await.unwrap() == one).await;
     }
 }
+
+#[tokio::test]
+async fn letters_that_were_posted_together_are_settled_one_by_one() {
+    let (now, boxes) = (Timestamp::now(), ["a/1", "b/1"].map(key));
+    let letter = |id: u64| Letter {
+        id: LetterId(id),
+        mailbox: boxes[id as usize % 2].clone(),
+        sender: if id % 500 == 8 { "v" } else { "u" }.parse().unwrap(),
+        frame: "x".repeat(id as usize % 100),
+        accepted_at: now,
+        key: (id % 300 == 4).then(|| id.to_string()),
+    };
+    let letters: Vec<_> = (1..=3000).map(letter).collect();
+    on_both_stores(async |store| {
+        assert!(store.add_letters(&letters.iter().collect::<Vec<_>>()).await.unwrap().into_iter().all(|added| added));
+        let mut left: Vec<_> = letters.iter().filter(|letter| letter.mailbox == boxes[0]).collect();
+        for step in [7, 3, 2] {
+            let confirmed: Vec<_> = left.extract_if(.., |letter| letter.id.0 / 2 % step == 0).map(|it| it.id).collect();
+            store.confirm_letters(&[(&boxes[0], &confirmed)]).await.unwrap();
+            let expected: Vec<_> = left.iter().map(|letter| (letter.id, letter.frame.clone())).collect();
+            assert_eq!(store.letters(&boxes[0], &[left[0].id], 2000, 1 << 20).await.unwrap(), expected[1..]);
+            let bytes = left.iter().map(|letter| letter.frame.len() as u64).sum();
+            assert_eq!(store.mailbox_size(&boxes[0]).await.unwrap(), [left.len() as u64, bytes]);
+        }
+        let last = left[left.len() - 1].id;
+        assert_eq!(store.letter_fate(last).await.unwrap().unwrap().1, Fate::Pending);
+        store.confirm_letters(&[(&boxes[0], &left.iter().map(|letter| letter.id).collect::<Vec<_>>())]).await.unwrap();
+        assert_eq!(store.letter_fate(last).await.unwrap(), None);
+        assert_eq!(store.mailboxes(None).await.unwrap(), boxes[1..]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn mongodb_neither_acknowledges_nor_shows_what_a_crash_could_undo() {
+    let mongo = testbed::Mongo::start(None, "--setParameter enableTestCommands=1").await.unwrap();
+    let settings = MongoSettings { uri: mongo.uri(), database: "d".into(), users: "u".into(), agents: "a".into() };
+    let store: &dyn Store = &MongoStore::open(&settings).await.unwrap();
+    let db = mongo.database("d").await.unwrap();
+    const FLUSHER: &str = "pauseJournalFlusherBeforeFlush";
+    let admin = mongo.database("admin").await.unwrap();
+    let journal =
+        async |mode: &str| admin.run_command(bson::doc! {"configureFailPoint": FLUSHER, "mode": mode}).await.unwrap();
+    let task: TaskRecord = serde_json::from_str(TASK).unwrap();
+    let (id, mailbox, sender, accepted_at) = (LetterId(1), key("a/1"), task.caller.clone(), task.created_at);
+    let letter = Letter { id, mailbox, sender, frame: "{}".to_owned(), accepted_at, key: None };
+    let (letters, tasks, paused) = ([&letter], [&task], std::cell::Cell::new(true));
+
+    let entered = journal("alwaysOn").await.get("count").and_then(bson::Bson::as_i64).unwrap_or(0);
+    let stopped = bson::doc! {"waitForFailPoint": FLUSHER, "timesEntered": entered + 1, "maxTimeMS": 60_000};
+    admin.run_command(stopped).await.unwrap();
+    let reads = async {
+        for name in ["a2a_mail", "a2a_tasks"] {
+            let stored = db.collection::<bson::Document>(name);
+            eventually("it is written", async || stored.count_documents(bson::doc! {}).await.unwrap() == 1).await;
+        }
+        tokio::join!(
+            async { (store.letters(&letter.mailbox, &[], 1, 100).await.unwrap().len(), paused.get()) },
+            async { (store.tasks(TaskQuery::Key("k")).await.unwrap().len(), paused.get()) },
+            async {
+                let waiting = bson::doc! {"currentOp": 1, "command.delete": "a2a_meta"};
+                let count =
+                    async || admin.run_command(waiting.clone()).await.unwrap().get_array("inprog").unwrap().len();
+                eventually("both reads wait", async || count().await == 2).await;
+                paused.set(false);
+                journal("off").await;
+            }
+        )
+    };
+    let (added, put, (letters, tasks, ())) = tokio::join!(
+        async { (store.add_letters(&letters).await.unwrap().len(), paused.get()) },
+        async { (store.put_tasks(&tasks).await.unwrap().len(), paused.get()) },
+        reads
+    );
+    assert_eq!([added, put, letters, tasks], [(1, false); 4]);
+}

@@ -183,3 +183,21 @@ async fn a_take_that_lands_after_its_node_gave_it_up_is_still_delivered() {
     tasks.insert_one(late).await.unwrap();
     assert_has(&worker.next(START).await, json!({"taskId": "late", "attempt": 2}));
 }
+
+#[tokio::test]
+async fn a_replica_that_resumes_an_old_attempt_is_given_the_task_anew() {
+    let bed = Bed::start(1, "--task-grace 1s").await;
+    let (mut boss, pool) = (bed.peer(0).await, json!({"id": "pool", "name": "Pool", "shared": true}));
+    let mut first = bed.agent_with(0, pool.clone()).await;
+    boss.call(with(task("pool", "work"), json!({"durable": true}))).await;
+    let (given, mut second) = (first.next(START).await, bed.agent_with(0, pool.clone()).await);
+    drop(first);
+    assert_eq!(second.next(START).await["attempt"], 2);
+    drop(second);
+    bed.until_entry(0, "pool", "status", "down").await;
+
+    let mut first = bed.peer(0).await;
+    first.start_with(pool, &[&given["taskId"]]).await;
+    first.refused(about(FINISH, &given, json!({"attempt": 1})), "stale_attempt").await;
+    assert_has(&first.next(START).await, json!({"taskId": given["taskId"], "attempt": 3}));
+}

@@ -116,15 +116,18 @@ async fn store_only(cluster: &Cluster, load: &Load) -> Result<f64> {
     let acknowledged: u64 = try_join_all(sockets.into_iter().map(send)).await?.iter().sum();
     let (seconds, mail) =
         (began.elapsed().as_secs_f64(), cluster.mongo.database("a2a").await?.collection::<Document>("a2a_mail"));
-    let found = mail.delete_many(doc! {}).await?.deleted_count;
+    let count = [doc! {"$group": {"_id": null, "letters": {"$sum": {"$size": "$letters"}}}}];
+    let found = mail.aggregate(count).await?.next().await.context("nothing is stored")??.get_i32("letters")? as u64;
+    mail.delete_many(doc! {}).await?;
     ensure!(found == acknowledged, "{acknowledged} messages were acknowledged, but {found} are stored");
     Ok(acknowledged as f64 / seconds)
 }
 
 async fn bare_inserts(mongo: &Mongo, bytes: usize, duration: Duration) -> Result<f64> {
     let collection = mongo.database("bare").await?.collection::<RawDocumentBuf>("inserts");
+    // With `majority`, a standalone server would not wait for its journal.
     let (journaled, began) =
-        (WriteConcern::builder().w(Acknowledgment::Majority).journal(true).build(), Instant::now());
+        (WriteConcern::builder().w(Acknowledgment::Nodes(1)).journal(true).build(), Instant::now());
     let batch = vec![rawdoc! {"text": "x".repeat(bytes)}; BATCH];
     let writer = async |_| {
         let mut inserted = 0;

@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, Bytes};
 use crate::{
     access::{Access, Action},
     directory::{Directory, Presence},
-    mesh::{Mesh, Reply, Topic},
+    mesh::{self, Mesh, Reply, Topic},
     model::{Address, Code, Error, NodeId, Result, excerpt, user::Identity},
     socket::{put_text, text_frame_size},
 };
@@ -109,7 +109,7 @@ impl Live {
 
     fn pass_on(&self, bundle: &Bytes, reply: Reply) {
         let Some(Unpacked { key, sender: (from, generation, id), frames }) = Bundle::unpack(bundle) else {
-            return reply.send(Err(Error::unavailable("the nodes run versions that do not understand each other")));
+            return reply.send(Err(mesh::misunderstood()));
         };
         // What was held up on a socket that its agent has left must not arrive behind what the agent has sent since.
         if self.directory.is_superseded(from, generation, id) {

@@ -1,7 +1,7 @@
 //! The task behind a client: it owns the socket, pairs answers with calls, and reconnects.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -47,8 +47,8 @@ pub async fn back_off(failures: u32) {
 
 #[derive(Default)]
 struct Book {
-    /// Each agent's profile, and the tasks that it is working on.
-    agents: BTreeMap<String, (Value, BTreeSet<String>)>,
+    /// Each agent's profile, and the tasks that it is working on, with their attempts.
+    agents: BTreeMap<String, (Value, BTreeMap<String, Value>)>,
     calls: BTreeMap<u64, Request>,
     numbered: u64,
 }
@@ -151,7 +151,8 @@ impl Driver {
             for failures in 0.. {
                 let Some((agent, running)) = self.book.lock().agents.get(&id).cloned() else { return };
                 let (answer, answered) = oneshot::channel();
-                let command = json!({"type": "agent.start", "agent": agent, "running": running});
+                let command =
+                    json!({"type": "agent.start", "agent": agent, "running": running.keys().collect::<Vec<_>>()});
                 _ = own.send(Request { command: Json::of(&command), answer: Some(answer) }).await;
                 match answered.await.unwrap_or_else(|_| Err(lost())) {
                     Ok(_) => return,
@@ -168,13 +169,15 @@ impl Driver {
     async fn read(&self, mut stream: SplitStream<Socket>, draining: &CancellationToken) {
         while let Ok(Some(Ok(message))) = timeout(SILENCE, stream.next()).await {
             let Message::Text(text) = message else { continue };
+            // This may be dropped at any wait, and a task must not be noted as running without being passed on.
+            let place = self.events.reserve().await;
             let Ok(frame) = serde_json::from_str::<Value>(&text) else { continue };
             if frame["type"] == "node.draining" {
                 draining.cancel();
             }
             let event = self.book.lock().note(frame);
-            if let Some(value) = event {
-                _ = self.events.send(Event::Frame(Frame { value, text })).await;
+            if let (Some(value), Ok(place)) = (event, place) {
+                place.send(Event::Frame(Frame { value, text }));
             }
         }
     }
@@ -219,6 +222,9 @@ impl Book {
         let rests = state.is_ok_and(TaskState::rests);
         match (command["type"].as_str(), &outcome) {
             (_, Err(error)) if is_passing(error) => {}
+            (_, Err(Error { code: Code::StaleAttempt, .. })) if self.is_running(&command) => {
+                self.set_running(&command, false)
+            }
             (Some("agent.start"), Ok(_)) => {
                 self.agents.entry(text(&command["agent"]["id"])).or_default().0 = command["agent"].clone()
             }
@@ -240,11 +246,17 @@ impl Book {
         }
     }
 
+    /// Whether a report is on the latest attempt that its agent was given.
+    fn is_running(&self, report: &Value) -> bool {
+        let tasks = self.agents.get(&text(&report["target"])).map(|(_, tasks)| tasks);
+        tasks.and_then(|tasks| tasks.get(&text(&report["taskId"]))) == Some(&report["attempt"])
+    }
+
     fn set_running(&mut self, about: &Value, running: bool) {
         let (agent, task) = (text(&about["target"]), text(&about["taskId"]));
         if running {
             // A task may come just before the answer to the agent's start.
-            self.agents.entry(agent).or_default().1.insert(task);
+            self.agents.entry(agent).or_default().1.insert(task, about["attempt"].clone());
         } else if let Some((_, tasks)) = self.agents.get_mut(&agent) {
             tasks.remove(&task);
         }

@@ -33,8 +33,8 @@ pub struct Registration {
 /// What only the owning node has.
 pub struct Seat {
     pub outbox: Arc<Outbox>,
-    /// The tasks that the agent was working on when it registered.
-    pub running: BTreeSet<TaskId>,
+    /// The tasks that the agent was working on when it registered, less those that turn out to be of an old attempt.
+    pub running: Mutex<BTreeSet<TaskId>>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]

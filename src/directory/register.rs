@@ -189,7 +189,7 @@ fn same_socket(one: &Presence, other: &Presence) -> bool {
 }
 
 fn check(agent: &AgentSpec, seat: &Seat) -> Result<()> {
-    if seat.running.len() > limits::RUNNING_TASKS {
+    if seat.running.lock().len() > limits::RUNNING_TASKS {
         return Err(Code::TooLarge.because(format!("`running` lists more than {} tasks", limits::RUNNING_TASKS)));
     }
     if agent.id.as_str() == DECISION_AGENT {

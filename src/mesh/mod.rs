@@ -279,6 +279,11 @@ impl Mesh {
 fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     serde_json::from_slice(body).map_err(|error| {
         tracing::warn!("cannot read a call from another node: {:?}", error.classify());
-        Error::unavailable("the nodes run versions that do not understand each other")
+        misunderstood()
     })
+}
+
+/// The answer to a call that cannot be read.
+pub fn misunderstood() -> Error {
+    Error::unavailable("the nodes run versions that do not understand each other")
 }

@@ -1,7 +1,8 @@
 //! The port to all that must last.
 //!
 //! A write that returns `Ok` is journaled, by a majority where there are replicas, and every later read sees it.
-//! One that fails may still have taken effect. Each record changes atomically, but a batch does not.
+//! One that fails may still have taken effect. A letter or a task that a read returns is journaled too.
+//! Each record changes atomically, but a batch does not.
 
 mod mongo;
 mod sqlite;
@@ -15,7 +16,7 @@ pub use self::{
     sqlite::SqliteStore,
 };
 use crate::model::{
-    Address, AgentId, AgentKey, ContextId, NodeId, Result, TaskId, Timestamp, UserId,
+    Address, AgentId, AgentKey, ContextId, Error, NodeId, Result, TaskId, Timestamp, UserId,
     a2a::TaskState,
     agent::Profile,
     letter::{Fate, Letter, LetterId, MessageId},
@@ -32,6 +33,10 @@ fn check_format(found: i64) -> anyhow::Result<()> {
         "its data is in format {found}, but this a2a-router reads up to {FORMAT}; upgrade it"
     );
     Ok(())
+}
+
+fn away() -> Error {
+    Error::unavailable("the store is unavailable; try again")
 }
 
 /// A node's sign of life.

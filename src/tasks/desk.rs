@@ -1,11 +1,10 @@
 //! The agent's side of tasks. Each presence has a desk on its own node, which takes tasks for it, hands them over,
-//! and knows which it holds. All that happens at one desk happens in order.
+//! and knows which it holds.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use futures_util::future::join_all;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -13,21 +12,21 @@ use super::{
     log::{Applied, Log},
 };
 use crate::{
-    directory::{self, Directory, Presence, Seat},
-    mesh::{Mesh, Topic},
+    directory::{Directory, Presence, Seat},
     model::{
-        Address, Result, TaskId,
+        Result, TaskId,
         a2a::{TaskState, text_of},
         frame::{Caller, Frame},
         json::Json,
         task::{EventKind, Holder, TaskRecord},
     },
-    queue::{Batcher, Job},
+    queue::Job,
     store::{Store, TaskQuery},
 };
 
-const RETRY: Duration = Duration::from_secs(1);
 const TAKEN_AT_ONCE: usize = 500;
+const MOST_LOTS: usize = 32;
+const REDRAWS: usize = 3;
 /// How many tasks that ended without the agent's answer are remembered.
 const MOST_UNANSWERED: usize = 100;
 
@@ -41,6 +40,9 @@ pub(super) enum Errand {
     Reconcile,
     /// The same, for an agent that has just registered with tasks that it is still working on.
     Resume,
+    /// The agent has reported on an old attempt of this task. If that is what it listed as running, it lacks the
+    /// current one.
+    Disown(TaskId),
     /// Only answer.
     List,
 }
@@ -52,7 +54,7 @@ impl Job for Errand {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Hold {
+pub(super) enum Hold {
     Working,
     /// The agent has asked a question, and is still to be told if the task ends.
     Paused,
@@ -60,128 +62,35 @@ enum Hold {
     CalledOff,
 }
 
-type Held = HashMap<TaskId, Hold>;
+pub(super) type Held = HashMap<TaskId, Hold>;
 
-pub(super) struct Desks {
-    mesh: Arc<Mesh>,
-    store: Arc<dyn Store>,
-    directory: Arc<Directory>,
-    log: Arc<Log>,
-    held: Mutex<HashMap<Address, Held>>,
-    errands: Batcher<Address, Errand, Vec<TaskId>>,
-}
-
-impl Desks {
-    pub fn new(mesh: Arc<Mesh>, store: Arc<dyn Store>, directory: Arc<Directory>, log: Arc<Log>) -> Arc<Self> {
-        let desks = Arc::new(Self { mesh, store, directory, log, held: Mutex::default(), errands: Batcher::default() });
-        let this = desks.clone();
-        desks.mesh.serve(Topic::Desk, move |_, (address, errand), reply| reply.later(this.run_here(address, errand)));
-        let this = desks.clone();
-        desks.log.learned.add(move |task| {
-            if let Some(holder) = task.holder.filter(|holder| holder.address.node == this.mesh.me()) {
-                drop(this.run_here(holder.address, Errand::See(task.clone())));
-            }
-        });
-        let this = desks.clone();
-        desks.directory.events.add(move |event| {
-            if let directory::Event::Down(gone) = event {
-                this.held.lock().remove(&gone.address);
-            }
-        });
-        desks
-    }
-
-    /// Sends an errand to a desk on any node, at once. The answer to [`Errand::List`] is two of its unanswered tasks.
-    pub fn send(self: &Arc<Self>, to: Address, errand: Errand) -> impl Future<Output = Result<Vec<TaskId>>> + use<> {
-        use futures_util::future::Either;
-        if to.node == self.mesh.me() {
-            Either::Left(self.run_here(to, errand))
-        } else {
-            Either::Right(self.mesh.call(to.node, Topic::Desk, &(to, errand)))
-        }
-    }
-
-    /// Reads again the open tasks that the desks hold, in case news of one was lost.
-    pub async fn refresh(self: &Arc<Self>) -> Result<()> {
-        let open = |(address, held): (&Address, &Held)| {
-            held.iter()
-                .filter(|(_, hold)| **hold == Hold::Working)
-                .map(|(id, _)| (id.clone(), *address))
-                .collect::<Vec<_>>()
-        };
-        let desks: HashMap<_, _> = self.held.lock().iter().flat_map(open).collect();
-        for task in self.log.load_all(&desks.keys().cloned().collect::<Vec<_>>()).await? {
-            let address = desks[&task.id];
-            if task.state != TaskState::Working || task.is_waiting() || !task.is_held_at(address) {
-                drop(self.run_here(address, Errand::See(task)));
-            }
-        }
-        Ok(())
-    }
-
-    fn run_here(
-        self: &Arc<Self>,
-        address: Address,
-        errand: Errand,
-    ) -> impl Future<Output = Result<Vec<TaskId>>> + use<> {
-        self.errands.submit(address, errand, self, Self::run_all)
-    }
-
-    async fn run_all(self: Arc<Self>, address: Address, errands: Vec<Errand>) -> Result<Vec<Result<Vec<TaskId>>>> {
-        let presence = self.directory.at(address);
-        let Some((presence, seat)) = presence.as_ref().and_then(|presence| Some((presence, presence.seat.as_ref()?)))
-        else {
-            return Ok(vec![Ok(Vec::new()); errands.len()]);
-        };
-        let held = self.held.lock().get_mut(&address).map(std::mem::take).unwrap_or_default();
-        let mut desk = Desk { desks: &self, presence, seat, held, began: false };
-        if desk.work(&errands).await.is_err() {
-            // A take may have been stored although it failed.
-            let this = self.clone();
-            tokio::spawn(async move {
-                tokio::time::sleep(RETRY).await;
-                drop(this.run_here(address, Errand::Reconcile));
-            });
-        }
-        self.directory.show_load(presence, desk.load() as u32, desk.began);
-        let list = |errand: &Errand| match errand {
-            Errand::List => {
-                desk.held.iter().filter(|(_, hold)| **hold != Hold::Paused).map(|(id, _)| id.clone()).take(2).collect()
-            }
-            Errand::Create(draft) if desk.held.contains_key(&draft.id) => vec![draft.id.clone()],
-            _ => Vec::new(),
-        };
-        let answers = errands.iter().map(list).map(Ok).collect();
-        let mut all = self.held.lock();
-        if presence.is_live() && !desk.held.is_empty() {
-            all.insert(address, desk.held);
-        } else {
-            all.remove(&address);
-        }
-        Ok(answers)
-    }
-}
-
-struct Desk<'a> {
-    desks: &'a Desks,
-    presence: &'a Arc<Presence>,
-    seat: &'a Seat,
-    held: Held,
-    began: bool,
+pub(super) struct Desk<'a> {
+    pub store: &'a dyn Store,
+    pub directory: &'a Directory,
+    pub log: &'a Arc<Log>,
+    pub presence: &'a Arc<Presence>,
+    pub seat: &'a Seat,
+    pub held: Held,
+    /// Whether the agent has been given new work.
+    pub began: bool,
 }
 
 impl Desk<'_> {
-    async fn work(&mut self, errands: &[Errand]) -> Result<()> {
+    pub async fn work(&mut self, errands: &[Errand]) -> Result<()> {
         let (before, mut wanted, mut reconcile) = (self.load(), Vec::new(), false);
         for errand in errands {
             match errand {
-                Errand::See(task) => wanted.extend(self.see(self.desks.log.remember(task.clone()))),
+                Errand::See(task) => wanted.extend(self.see(self.log.remember(task.clone()))),
                 Errand::Reconcile => reconcile = true,
                 Errand::Resume => {
                     self.resume().await?;
                     reconcile = true;
                 }
-                Errand::Create(_) | Errand::List => {}
+                Errand::Disown(id) if self.seat.running.lock().remove(id) => {
+                    self.held.remove(id);
+                    reconcile = true;
+                }
+                Errand::Create(_) | Errand::Disown(_) | Errand::List => {}
             }
         }
         let freed = self.load() < before;
@@ -192,14 +101,8 @@ impl Desk<'_> {
             // Where tasks may have to wait, the store says whose turn it is.
             let others = wanted.extract_if(.., |task| !self.is_holding(task) && task.is_waiting()).count();
             self.take(std::mem::take(&mut wanted)).await?;
-            let free = (limit.get() as usize).saturating_sub(self.load());
-            if free > 0 && (others > 0 || freed || reconcile) {
-                let query = TaskQuery::Waiting {
-                    agent: &self.presence.profile.key(),
-                    holder: self.presence.address,
-                    limit: free,
-                };
-                wanted = self.desks.store.tasks(query).await?.into_iter().map(Arc::new).collect();
+            if others > 0 || freed || reconcile {
+                self.fill(limit.get() as usize).await?;
             }
         }
         self.take(wanted).await?;
@@ -209,8 +112,29 @@ impl Desk<'_> {
         self.create(drafts.collect()).await
     }
 
+    /// Takes the oldest waiting tasks, up to `limit` in all. Replicas draw lots among the oldest, or they would all
+    /// race for the same few.
+    async fn fill(&mut self, limit: usize) -> Result<()> {
+        let (agent, holder) = (&self.presence.profile.key(), self.presence.address);
+        let rivals = self.directory.entry_of(agent).map_or(0, |entry| entry.presences.len().saturating_sub(1));
+        for _ in 0..=rivals.min(REDRAWS) {
+            let free @ 1.. = limit.saturating_sub(self.load()) else { break };
+            let limit = free + (free * rivals).min(MOST_LOTS);
+            let mut waiting = self.store.tasks(TaskQuery::Waiting { agent, holder, limit }).await?;
+            let is_all = waiting.len() <= free;
+            while waiting.len() > free {
+                waiting.remove(rand::random_range(..waiting.len()));
+            }
+            self.take(waiting.into_iter().map(Arc::new).collect()).await?;
+            if is_all {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     async fn create(&mut self, drafts: Vec<Arc<TaskRecord>>) -> Result<()> {
-        let (log, take) = (&self.desks.log, Change::Take { by: self.holder(), holding: false, from: None });
+        let (log, take) = (self.log, Change::Take { by: self.holder(), holding: false, from: None });
         let drafts =
             drafts.iter().filter(|_| self.has_room()).map(|draft| log.draft(TaskRecord::clone(draft), [take.clone()]));
         let (drafts, mut outcome) = (drafts.collect::<Result<Vec<_>>>()?, Ok(()));
@@ -236,12 +160,12 @@ impl Desk<'_> {
         self.seat.outbox.is_open() && self.seat.outbox.has_room()
     }
 
-    fn load(&self) -> usize {
+    pub fn load(&self) -> usize {
         self.held.values().filter(|hold| **hold == Hold::Working).count()
     }
 
     fn is_holding(&self, task: &TaskRecord) -> bool {
-        self.held.get(&task.id) == Some(&Hold::Working) || self.seat.running.contains(&task.id)
+        self.held.get(&task.id) == Some(&Hold::Working) || self.seat.running.lock().contains(&task.id)
     }
 
     /// Acts on news of a task. Returns it if there is something to take.
@@ -275,10 +199,11 @@ impl Desk<'_> {
 
     /// Calls off those of the agent's running tasks that ended while it was away.
     async fn resume(&mut self) -> Result<()> {
-        let tasks = self.desks.log.load_all(&self.seat.running.iter().cloned().collect::<Vec<_>>()).await?;
+        let running: Vec<_> = self.seat.running.lock().iter().cloned().collect();
+        let tasks = self.log.load_all(&running).await?;
         let own = tasks.iter().filter(|task| task.agent == self.presence.profile.key());
         let own: HashMap<_, _> = own.map(|task| (&task.id, task)).collect();
-        for id in &self.seat.running {
+        for id in &running {
             if own.get(id).is_none_or(|task| task.state.is_terminal() && !task.answered) {
                 self.held.entry(id.clone()).or_insert(Hold::Working);
                 self.call_off(id, own.get(id).and_then(|task| task.checkpoint.as_ref()));
@@ -289,12 +214,12 @@ impl Desk<'_> {
 
     /// Returns the tasks to take, oldest first.
     async fn reconcile(&mut self) -> Result<Vec<Arc<TaskRecord>>> {
-        let (profile, log) = (&self.presence.profile, &self.desks.log);
-        let mut briefs = self.desks.store.open_tasks(Some(&[profile.key()])).await?;
+        let (profile, log) = (&self.presence.profile, self.log);
+        let mut briefs = self.store.open_tasks(Some(&[profile.key()])).await?;
         briefs.sort_unstable_by(|one, other| one.id.cmp(&other.id));
         let (mut ids, mut releases, mut room) = (Vec::new(), Vec::new(), TAKEN_AT_ONCE);
         for brief in briefs {
-            let running = self.seat.running.contains(&brief.id);
+            let running = self.seat.running.lock().contains(&brief.id);
             let wanted = match brief.holder {
                 // Where there is a limit, the store says whose turn it is.
                 None if brief.waiting && !running => profile.agent.max_concurrent_tasks.is_none(),
@@ -325,7 +250,7 @@ impl Desk<'_> {
         let is_contested = |task: &TaskRecord, holder: Holder| {
             holder.address != self.presence.address
                 && !task.former.is_empty()
-                && self.desks.directory.at(holder.address).is_some()
+                && self.directory.at(holder.address).is_some()
         };
         tasks.retain(|task| !task.holder.is_some_and(|holder| is_contested(task, holder)));
         Ok(tasks)
@@ -338,9 +263,9 @@ impl Desk<'_> {
         let by = self.holder();
         let take = |task: &Arc<TaskRecord>| {
             // Another replica may have taken it since it was seen waiting. Only a running task is taken from anyone.
-            let from = task.holder.filter(|_| self.seat.running.contains(&task.id)).map(|holder| holder.address);
+            let from = task.holder.filter(|_| self.seat.running.lock().contains(&task.id)).map(|holder| holder.address);
             let holding = self.is_holding(task);
-            self.desks.log.apply(&self.desks.log.remember(task.clone()).id, Change::Take { by, holding, from })
+            self.log.apply(&self.log.remember(task.clone()).id, Change::Take { by, holding, from })
         };
         let (taken, mut outcome) = (join_all(tasks.iter().map(take)).await, Ok(()));
         for (before, taken) in tasks.iter().zip(taken) {
@@ -358,14 +283,14 @@ impl Desk<'_> {
             return Ok(());
         }
         let mut history = match hand.first().filter(|first| task.attempt > 1 && **first > 1) {
-            Some(first) => Some(self.desks.log.snapshot(&task, *first).await?.history),
+            Some(first) => Some(self.log.snapshot(&task, *first).await?.history),
             None => None,
         };
         history.iter_mut().for_each(|history| _ = history.pop());
         for number in &hand {
             // The record from before the take is the more likely to have the message in its tail.
             let source = if *number <= before.events { before } else { &task };
-            let event = self.desks.log.events(source, number - 1).await?.into_iter().next();
+            let event = self.log.events(source, number - 1).await?.into_iter().next();
             if let Some(EventKind::Asked { message, extras, .. }) = event.map(|event| event.kind) {
                 self.seat.outbox.send(&Frame::TaskStart {
                     target: self.presence.id(),

@@ -101,7 +101,7 @@ impl Log {
     pub async fn load(&self, id: &TaskId) -> Result<Arc<TaskRecord>> {
         let task = self.store.tasks(TaskQuery::Ids(std::slice::from_ref(id))).await?.pop();
         let task = Arc::new(task.ok_or_else(|| Error::unknown_task(id))?);
-        // Even over a higher version, which a crash of the store may have undone.
+        // Even over a higher version, as after the store has been restored from a backup.
         self.cache.insert(id.clone(), task.clone());
         Ok(task)
     }

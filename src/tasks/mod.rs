@@ -1,6 +1,7 @@
 //! The one task engine, in A2A 1.0's model. Every edge creates the same task.
 
 mod desk;
+mod errands;
 mod follow;
 mod hooks;
 mod lifecycle;
@@ -13,7 +14,8 @@ mod sweep;
 
 use std::{sync::Arc, time::Duration};
 
-use desk::{Desks, Errand};
+use desk::Errand;
+use errands::Desks;
 use follow::Followed;
 pub use follow::Follower;
 use futures_util::future::try_join_all;
@@ -32,7 +34,7 @@ use crate::{
     client::outbound::Outbound,
     directory::{Directory, Entry, Presence},
     mesh::Mesh,
-    model::{Code, Result, TaskId, task::TaskRecord},
+    model::{Code, Error, Result, TaskId, task::TaskRecord},
     queue::{Batcher, Job, Room},
     store::Store,
 };
@@ -114,7 +116,7 @@ impl Tasks {
 
     /// Gives an agent that has just registered here its open tasks, and the results that it missed.
     pub fn welcome(self: &Arc<Self>, presence: &Arc<Presence>) {
-        if presence.seat.as_ref().is_some_and(|seat| !seat.running.is_empty()) {
+        if presence.seat.as_ref().is_some_and(|seat| !seat.running.lock().is_empty()) {
             // At once, so that the desk knows of them by the agent's next command.
             drop(self.desks.send(presence.address, Errand::Resume));
         } else {
@@ -141,8 +143,15 @@ impl Tasks {
         by: Reporter,
         report: Report,
     ) -> impl Future<Output = Result<Arc<TaskRecord>>> + use<> {
-        let applied = self.log.apply(id, Change::Report(by, report));
-        async { Ok(applied.await?.task) }
+        let (desks, id, address) = (self.desks.clone(), id.clone(), by.address);
+        let applied = self.log.apply(&id, Change::Report(by, report));
+        async move {
+            let applied = applied.await;
+            if let (Err(Error { code: Code::StaleAttempt, .. }), Some(address)) = (&applied, address) {
+                drop(desks.send(address, Errand::Disown(id)));
+            }
+            Ok(applied?.task)
+        }
     }
 
     /// The one task that these presences of an agent have been given and have not answered, if there is one.

@@ -33,6 +33,9 @@ pub struct Chaos {
     seed: u64,
     #[arg(long, default_value = "50")]
     faults: usize,
+    /// Only faults of these kinds, with commas between them
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<faults::Kind>,
     /// Live messages a second
     #[arg(long, default_value = "7000")]
     rate: u32,
@@ -63,7 +66,8 @@ impl Chaos {
         }
         actors.iter().for_each(Actor::act);
         let (began, mut delivered) = (Instant::now(), vec![(0., 0.)]);
-        for (fault, number) in faults::schedule(self.seed, NODES).take(self.faults).zip(1..) {
+        let is_wanted = |fault: &faults::Fault| self.only.is_empty() || self.only.contains(&fault.kind);
+        for (fault, number) in faults::schedule(self.seed, NODES).filter(is_wanted).take(self.faults).zip(1..) {
             let node = if format!("{:?}", fault.kind).ends_with("Node") {
                 format!(" n{}", fault.node + 1)
             } else {
@@ -102,7 +106,7 @@ impl Chaos {
             let tasks = cluster.mongo.database("a2a").await?.collection::<Document>("a2a_tasks");
             eprintln!(
                 "No single end: {story}\n  stored as {}",
-                tasks.find_one(doc! {"_id": id}).await?.unwrap_or_default()
+                tasks.find_one(doc! {"_id": id}).projection(doc! {"json": 0}).await?.unwrap_or_default()
             );
         }
         let findings = stage.history.lock().check();

@@ -1,8 +1,12 @@
-//! Mailboxes: one document for each letter. A letter is pending for as long as it has `mailbox` and `frame`.
+//! Mailboxes. Letters that one user posts to one mailbox together share a document, a parcel, since MongoDB's cost is
+//! mostly for each document. A parcel is pending for as long as it has a `mailbox`, and a confirmed letter leaves it.
+//! A letter with a key has a parcel of its own, which stays behind to hold the key.
 
 use async_trait::async_trait;
-use bson::{Bson, RawArrayBuf, doc, raw::cstr, rawdoc};
+use bson::{Bson, RawArrayBuf, RawDocumentBuf, doc, raw::cstr, rawdoc};
+use foldhash::HashMap;
 use futures_util::TryStreamExt;
+use mongodb::options::Hint;
 use serde::Deserialize;
 
 use super::{MongoStore, any_of, date};
@@ -15,48 +19,115 @@ use crate::{
     store::{Dropping, Mail, PageBudget},
 };
 
+/// A parcel's `_id` is its first letter's, and the others are less than this above it.
+const SPAN: i64 = 1000;
+/// A parcel is written anew when a part of it is confirmed, so it stays small.
+const PARCEL_BYTES: usize = 16 << 10;
+
 #[derive(Deserialize)]
-struct Row {
+struct Head {
     #[serde(rename = "_id")]
-    id: u64,
+    first: u64,
+    mailbox: Option<String>,
     sender: UserId,
     #[serde(rename = "acceptedAt")]
     accepted_at: bson::DateTime,
-    frame: Option<String>,
     dropped: Option<String>,
 }
 
-fn numbers(ids: &[LetterId]) -> Vec<i64> {
-    ids.iter().map(|id| id.0 as i64).collect()
+#[derive(Deserialize)]
+struct Enclosed {
+    id: u64,
+    frame: String,
+}
+
+fn numbers(ids: &[LetterId]) -> impl Iterator<Item = i64> + Clone {
+    ids.iter().map(|id| id.0 as i64)
+}
+
+/// The parcels, and for each letter the parcel that it is in. Those of one mailbox keep its letters' order.
+fn pack<'a>(letters: &[&'a Letter]) -> (Vec<Vec<&'a Letter>>, Vec<usize>) {
+    let (mut parcels, mut open) = (Vec::<Vec<&Letter>>::new(), HashMap::default());
+    let place = |&letter: &&'a Letter| {
+        let (index, bytes) = open.entry(&letter.mailbox).or_insert((usize::MAX, 0));
+        let joins = parcels.get(*index).is_some_and(|parcel| {
+            let (first, last) = (parcel[0], parcel[parcel.len() - 1]);
+            (first.key.is_none() && letter.key.is_none())
+                && (&first.sender, first.accepted_at) == (&letter.sender, letter.accepted_at)
+                && (last.id.0..first.id.0 + SPAN as u64).contains(&letter.id.0)
+                && *bytes + letter.frame.len() <= PARCEL_BYTES
+        });
+        if !joins {
+            (*index, *bytes) = (parcels.len(), 0);
+            parcels.push(Vec::new());
+        }
+        *bytes += letter.frame.len();
+        parcels[*index].push(letter);
+        *index
+    };
+    let places = letters.iter().map(place).collect();
+    (parcels, places)
+}
+
+fn document(parcel: &[&Letter]) -> RawDocumentBuf {
+    let enclose = |letter: &&Letter| rawdoc! {"id": letter.id.0 as i64, "frame": letter.frame.as_str()};
+    let first = parcel[0];
+    let mut document = rawdoc! {
+        "_id": first.id.0 as i64,
+        "mailbox": first.mailbox.to_string(),
+        "sender": first.sender.as_str(),
+        "acceptedAt": date(first.accepted_at),
+        "letters": parcel.iter().map(enclose).collect::<RawArrayBuf>(),
+    };
+    if let Some(key) = &first.key {
+        document.append(cstr!("key"), key.as_str());
+        document.append(cstr!("keyUntil"), date(first.accepted_at + limits::RETRY_KEY_LIFE));
+    }
+    document
+}
+
+/// The statements that confirm letters: one that deletes the parcels that are then empty, and two for the others.
+fn confirmation(mailbox: &AgentKey, ids: &[LetterId]) -> (RawDocumentBuf, [RawDocumentBuf; 2]) {
+    let (lowest, highest) = (numbers(ids).min().unwrap_or(0), numbers(ids).max().unwrap_or(0));
+    let (ids, hint) = (numbers(ids).collect::<RawArrayBuf>(), || rawdoc! {"mailbox": 1, "_id": 1});
+    let parcels = |keyed: bool, letters: RawDocumentBuf| {
+        let near = rawdoc! {"$gt": lowest.saturating_sub(SPAN), "$lte": highest};
+        rawdoc! {"mailbox": mailbox.to_string(), "_id": near, "key": {"$exists": keyed}, "letters": letters}
+    };
+    let among = || rawdoc! {"id": {"$in": ids.clone()}};
+    let update = |keyed, change: RawDocumentBuf| {
+        rawdoc! {"q": parcels(keyed, rawdoc! {"$elemMatch": among()}), "u": change, "multi": true, "hint": hint()}
+    };
+    let no_others = rawdoc! {"$not": {"$elemMatch": {"id": {"$nin": ids.clone()}}}};
+    (
+        rawdoc! {"q": parcels(false, no_others), "limit": 0, "hint": hint()},
+        [
+            update(false, rawdoc! {"$pull": {"letters": among()}}),
+            update(true, rawdoc! {"$unset": {"mailbox": 1, "letters.0.frame": 1}}),
+        ],
+    )
+}
+
+impl MongoStore {
+    async fn head(&self, filter: bson::Document) -> Result<Option<Head>> {
+        self.run(|db| async move { db.mail.clone_with_type().find_one(filter).projection(doc! {"letters": 0}).await })
+            .await
+    }
 }
 
 #[async_trait]
 impl Mail for MongoStore {
     async fn add_letters(&self, letters: &[&Letter]) -> Result<Vec<bool>> {
-        let document = |letter: &Letter| {
-            let mut document = rawdoc! {
-                "_id": letter.id.0 as i64,
-                "mailbox": letter.mailbox.to_string(),
-                "sender": letter.sender.as_str(),
-                "acceptedAt": date(letter.accepted_at),
-                "frame": letter.frame.as_str(),
-            };
-            if let Some(key) = &letter.key {
-                document.append(cstr!("key"), key.as_str());
-                document.append(cstr!("keyUntil"), date(letter.accepted_at + limits::RETRY_KEY_LIFE));
-            }
-            document
-        };
-        let documents: Vec<_> = letters.iter().copied().map(document).collect();
-        self.run(|db| async move { db.write_each("insert", &db.mail, documents).await }).await
+        let (parcels, places) = pack(letters);
+        let documents: Vec<_> = parcels.iter().map(|parcel| document(parcel)).collect();
+        let added = self.run(|db| async move { db.write_each("insert", &db.mail, documents).await }).await?;
+        Ok(places.into_iter().map(|place| added[place]).collect())
     }
 
     async fn letter_with_key(&self, key: &str) -> Result<Option<MessageId>> {
-        let filter = doc! {"key": key};
-        let row = self.run(|db| async move { db.mail.clone_with_type::<Row>().find_one(filter).await }).await?;
-        Ok(row.map(|row| MessageId {
-            letter: LetterId(row.id),
-            accepted_at: Timestamp(row.accepted_at.timestamp_millis()),
+        Ok(self.head(doc! {"key": key}).await?.map(|head| MessageId {
+            letter: LetterId(head.first),
+            accepted_at: Timestamp(head.accepted_at.timestamp_millis()),
         }))
     }
 
@@ -67,18 +138,24 @@ impl Mail for MongoStore {
         count: usize,
         bytes: usize,
     ) -> Result<Vec<(LetterId, String)>> {
-        let filter = doc! {"mailbox": mailbox.to_string(), "_id": {"$nin": numbers(skip)}};
+        let stages = [
+            doc! {"$match": {"mailbox": mailbox.to_string()}},
+            doc! {"$sort": {"_id": 1}},
+            doc! {"$unwind": "$letters"},
+            doc! {"$replaceWith": "$letters"},
+            doc! {"$match": {"id": {"$nin": numbers(skip).collect::<Vec<_>>()}}},
+            doc! {"$limit": count as i64},
+        ];
         self.run(|db| async move {
-            let (mail, mut page, mut budget) = (db.mail.clone_with_type::<Row>(), Vec::new(), PageBudget::new(bytes));
-            let by_mailbox = mongodb::options::Hint::Keys(doc! {"mailbox": 1, "_id": 1});
-            let query = mail.find(filter).hint(by_mailbox).sort(doc! {"_id": 1});
-            let mut rows = query.limit(count as i64).batch_size(count as u32).await?;
-            while let Some(Row { id, frame: Some(frame), .. }) = rows.try_next().await?
+            let (mut page, mut budget) = (Vec::new(), PageBudget::new(bytes));
+            let query = db.mail.aggregate(stages).hint(Hint::Keys(doc! {"mailbox": 1, "_id": 1}));
+            let mut rows = query.batch_size(count as u32 + 1).with_type().await?;
+            while let Some(Enclosed { id, frame }) = rows.try_next().await?
                 && budget.fits(frame.len())
             {
                 page.push((LetterId(id), frame));
             }
-            Ok(page)
+            db.journaled(page).await
         })
         .await
     }
@@ -89,9 +166,10 @@ impl Mail for MongoStore {
             count: u64,
             bytes: u64,
         }
+        let bytes = doc! {"$sum": {"$map": {"input": "$letters.frame", "in": {"$strLenBytes": "$$this"}}}};
         let stages = [
             doc! {"$match": {"mailbox": mailbox.to_string()}},
-            doc! {"$group": {"_id": null, "count": {"$sum": 1}, "bytes": {"$sum": {"$strLenBytes": "$frame"}}}},
+            doc! {"$group": {"_id": null, "count": {"$sum": {"$size": "$letters"}}, "bytes": {"$sum": bytes}}},
         ];
         let size = self.run(|db| async move { db.mail.aggregate(stages).with_type().await?.try_next().await }).await?;
         let Size { count, bytes } = size.unwrap_or_default();
@@ -105,24 +183,10 @@ impl Mail for MongoStore {
     }
 
     async fn confirm_letters(&self, letters: &[(&AgentKey, &[LetterId])]) -> Result<()> {
-        let filter = |(mailbox, ids): &(&AgentKey, &[LetterId]), keyed: bool| {
-            let ids: RawArrayBuf = numbers(ids).into_iter().collect();
-            rawdoc! {"mailbox": mailbox.to_string(), "_id": {"$in": ids}, "key": {"$exists": keyed}}
-        };
-        let hint = || rawdoc! {"mailbox": 1, "_id": 1};
-        let settle = || rawdoc! {"$unset": {"mailbox": 1, "frame": 1}};
-        let deletes: Vec<_> =
-            letters.iter().map(|some| rawdoc! {"q": filter(some, false), "limit": 0, "hint": hint()}).collect();
-        let updates: Vec<_> = letters
-            .iter()
-            .map(|some| rawdoc! {"q": filter(some, true), "u": settle(), "multi": true, "hint": hint()})
-            .collect();
-        let count = letters.iter().map(|(_, ids)| ids.len()).sum();
+        let (deletes, updates): (_, Vec<_>) = letters.iter().map(|(mailbox, ids)| confirmation(mailbox, ids)).unzip();
         self.run(|db| async move {
-            if db.write("delete", &db.mail, deletes).await?.n < count {
-                db.write("update", &db.mail, updates).await?;
-            }
-            Ok(())
+            db.write("delete", &db.mail, deletes).await?;
+            db.write("update", &db.mail, updates.into_flattened()).await.map(drop)
         })
         .await
     }
@@ -132,13 +196,16 @@ impl Mail for MongoStore {
             Dropping::In(mailboxes) => doc! {"mailbox": any_of(mailboxes)},
             Dropping::AcceptedBefore(time) => doc! {"mailbox": {"$gt": ""}, "acceptedAt": {"$lt": date(time)}},
         };
-        let change = doc! {"$set": {"dropped": reason, "keepUntil": date(until)}, "$unset": {"mailbox": 1, "frame": 1}};
+        let change = doc! {
+            "$set": {"dropped": reason, "keepUntil": date(until)},
+            "$unset": {"mailbox": 1, "letters.$[].frame": 1},
+        };
         self.run(|db| async move { db.mail.update_many(filter, change).await.map(drop) }).await
     }
 
     async fn letter_fate(&self, id: LetterId) -> Result<Option<(UserId, Fate)>> {
-        let filter = doc! {"_id": id.0 as i64};
-        let row = self.run(|db| async move { db.mail.clone_with_type::<Row>().find_one(filter).await }).await?;
-        Ok(row.map(|row| (row.sender, Fate::of(row.frame.is_some(), row.dropped))))
+        let id = id.0 as i64;
+        let head = self.head(doc! {"_id": {"$gt": id.saturating_sub(SPAN), "$lte": id}, "letters.id": id}).await?;
+        Ok(head.map(|head| (head.sender, Fate::of(head.mailbox.is_some(), head.dropped))))
     }
 }

@@ -18,12 +18,14 @@ use futures_util::TryStreamExt;
 use mongodb::{
     Client, Collection, Database,
     error::{ErrorKind, IndexedWriteError, WriteConcernError},
-    options::{Acknowledgment, ClientOptions, ReadConcern, ReadPreference, ReturnDocument, Tls, WriteConcern},
+    options::{
+        Acknowledgment, ClientOptions, DatabaseOptions, ReadConcern, ReadPreference, ReturnDocument, Tls, WriteConcern,
+    },
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{Beat, Store};
-use crate::model::{Error, Result, Timestamp};
+use super::{Beat, Store, away};
+use crate::model::{Result, Timestamp};
 
 const DUPLICATE_KEY: i32 = 11000;
 const SELECTION_TIMEOUT: Duration = Duration::from_secs(3);
@@ -42,6 +44,9 @@ pub struct MongoSettings {
 #[derive(Clone)]
 struct Collections {
     database: Database,
+    standalone: bool,
+    /// The write concern, for the commands that we make ourselves.
+    concern: RawDocumentBuf,
     users: Collection<Document>,
     agents: Collection<Document>,
     meta: Collection<Document>,
@@ -69,8 +74,7 @@ impl MongoStore {
         options.connect_timeout.get_or_insert(SELECTION_TIMEOUT);
         options.heartbeat_freq.get_or_insert(Duration::from_secs(2));
         options.max_pool_size.get_or_insert(16);
-        // The guarantees rest on these, so the URI cannot weaken them.
-        options.write_concern = Some(WriteConcern::builder().w(Acknowledgment::Majority).journal(true).build());
+        // The guarantees rest on these and on the write concern, so the URI cannot weaken them.
         options.read_concern = Some(ReadConcern::majority());
         options.selection_criteria = Some(ReadPreference::Primary.into());
         if let Some(Tls::Enabled(tls)) = &mut options.tls {
@@ -78,8 +82,19 @@ impl MongoStore {
         }
         let hosts = options.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let opened = async {
-            let database = Client::with_options(options)?.database(&settings.database);
+            let client = Client::with_options(options)?;
+            let hello = client.database(&settings.database).run_command(doc! {"hello": 1}).await?;
+            let standalone = !hello.contains_key("setName") && hello.get_str("msg").ok() != Some("isdbgrid");
+            // Asked for a majority, a server leaves the wait for its journal to replication. A standalone has none,
+            // and so would answer at once.
+            let copies = if standalone { Acknowledgment::Nodes(1) } else { Acknowledgment::Majority };
+            let journaled = WriteConcern::builder().w(copies).journal(true).build();
+            let concern = bson::serialize_to_raw_document_buf(&journaled)?;
+            let options = DatabaseOptions::builder().write_concern(journaled).build();
+            let database = client.database_with_options(&settings.database, options);
             let db = Collections {
+                standalone,
+                concern,
                 users: database.collection(&settings.users),
                 agents: database.collection(&settings.agents),
                 meta: database.collection("a2a_meta"),
@@ -124,10 +139,6 @@ impl MongoStore {
         }
         result.map_err(|_| away())
     }
-}
-
-fn away() -> Error {
-    Error::unavailable("the store is unavailable; try again")
 }
 
 /// One line, without the driver's dump of the topology or of a document.
@@ -181,7 +192,9 @@ impl Store for MongoStore {
         self.run(|db| async move {
             let passed = || doc! {"$lte": date(now)};
             db.mail.delete_many(doc! {"keepUntil": passed()}).await?;
-            db.mail.delete_many(doc! {"keyUntil": passed(), "frame": {"$exists": false}, "dropped": null}).await?;
+            db.mail.delete_many(doc! {"keyUntil": passed(), "mailbox": {"$exists": false}, "dropped": null}).await?;
+            // Two nodes that confirm the last letters of a document at once may both leave it to the other.
+            db.mail.delete_many(doc! {"mailbox": {"$gt": ""}, "letters": []}).await?;
             for keyed in [&db.mail, &db.tasks] {
                 keyed.update_many(doc! {"keyUntil": passed()}, doc! {"$unset": {"key": 1, "keyUntil": 1}}).await?;
             }
@@ -201,6 +214,16 @@ struct Written {
 }
 
 impl Collections {
+    /// Returns what was read, once it is safe to act on. A standalone server shows a write before it has journaled
+    /// it, whatever the read concern, so a crash could undo what an agent has been given, and the sender's retry
+    /// would give it again. A write that changes nothing still waits for the journal.
+    async fn journaled<T>(&self, read: Vec<T>) -> mongodb::error::Result<Vec<T>> {
+        if self.standalone && !read.is_empty() {
+            self.meta.delete_one(doc! {"_id": "nothing"}).await?;
+        }
+        Ok(read)
+    }
+
     /// Runs an unordered `insert`, `update` or `delete` command, in which only a duplicate key is no failure.
     /// The driver has a call for such batches only from MongoDB 8 on.
     async fn write(
@@ -219,7 +242,7 @@ impl Collections {
             _ => rawdoc! {"delete": on.name(), "deletes": items},
         };
         command.append(cstr!("ordered"), false);
-        command.append(cstr!("writeConcern"), rawdoc! {"w": "majority", "j": true});
+        command.append(cstr!("writeConcern"), self.concern.clone());
         let written: Written = bson::deserialize_from_document(self.database.run_raw_command(command).await?)?;
         let failure = written.write_errors.iter().find(|error| error.code != DUPLICATE_KEY).map(|error| &error.message);
         match failure.or(written.write_concern_error.as_ref().map(|error| &error.message)) {

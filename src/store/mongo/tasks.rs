@@ -124,8 +124,8 @@ impl Tasks for MongoStore {
         };
         self.run(|db| async move {
             let tasks = db.tasks.clone_with_type::<Row>();
-            let rows: Vec<_> = tasks.find(filter).sort(sort).limit(limit as i64).await?.try_collect().await?;
-            Ok(rows.iter().map(Row::read).collect::<Result<_, _>>()?)
+            let rows = tasks.find(filter).sort(sort).limit(limit as i64).await?.try_collect().await?;
+            Ok(db.journaled(rows).await?.iter().map(Row::read).collect::<Result<_, _>>()?)
         })
         .await
     }

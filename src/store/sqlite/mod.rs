@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
 use super::{Beat, FORMAT, Store, check_format};
-use crate::model::{Error, Result, Timestamp, json};
+use crate::model::{Result, Timestamp, json};
 
 const FILE: &str = "a2a-router.sqlite";
 
@@ -60,7 +60,7 @@ impl SqliteStore {
         });
         outcome.await.map_err(anyhow::Error::from).and_then(|result| Ok(result?)).map_err(|error| {
             tracing::error!("a SQLite call failed: {error}");
-            Error::unavailable("the store is unavailable; try again")
+            super::away()
         })
     }
 }

@@ -16,7 +16,10 @@ use crate::{
 
 pub(super) async fn start(call: &Call, AgentStart { agent, running }: AgentStart) -> Result<()> {
     let services = call.services();
-    let seat = Seat { outbox: call.session.outbox.clone(), running: running.into_iter().flatten().collect() };
+    let seat = Seat {
+        outbox: call.session.outbox.clone(),
+        running: parking_lot::Mutex::new(running.into_iter().flatten().collect()),
+    };
     let presence = services.directory.start(&call.who()?.user, agent, seat).await?;
     call.session.seat(presence.clone());
     call.ack(json!({"agentId": presence.id(), "connectionId": presence.address}))?;
