@@ -10,7 +10,7 @@ use crate::{
     decision::Decision,
     directory::{Directory, Entry, Presence},
     mesh::Mesh,
-    model::{DECISION_AGENT, Error, Result, agent::Profile, excerpt, user::Identity},
+    model::{Code, DECISION_AGENT, Error, Result, agent::Profile, excerpt, user::Identity},
     monitor::Monitor,
     registry::Registry,
     tasks::{NewTask, Started, Tasks},
@@ -40,7 +40,11 @@ impl Services {
     /// An agent to which `who` may give tasks.
     pub fn callee(&self, who: &Identity, id: &str) -> Result<Entry> {
         let agent = self.visible(Some(who), id)?;
-        self.access.check(who, Action::Call, &agent.profile).map(|()| agent)
+        self.access.check(who, Action::Call, &agent.profile)?;
+        match agent.presences.is_empty().then(|| self.registry.obstacle(&agent.profile.agent)).flatten() {
+            Some(obstacle) => Err(Code::Forbidden.because(format!("the router cannot call agent `{id}`: {obstacle}"))),
+            None => Ok(agent),
+        }
     }
 
     /// Tasks for one agent reach it in the order of these calls.

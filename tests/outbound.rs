@@ -26,7 +26,7 @@ struct Receiver {
     requests: Mutex<Vec<(bool, HeaderMap, Value)>>,
 }
 
-async fn serve(host: &str, routes: Router) -> u16 {
+pub async fn serve(host: &str, routes: Router) -> u16 {
     let listener = tokio::net::TcpListener::bind((host, 0)).await.unwrap();
     let port = listener.local_addr().unwrap().port();
     tokio::spawn(axum::serve(listener, routes).into_future());
@@ -94,17 +94,18 @@ async fn an_address_that_is_not_allowed_is_never_called() {
         format!("http://127.0.0.2:{}", serve("127.0.0.2", redirect).await),
     ];
     let _worker = bed.agent(0, "w").await;
-    assert_eq!(fetch(add_service(&bed, "w", json!({"content": {"name": "W", "url": urls[2]}}))).await.0, 400);
+    assert_eq!(fetch(add_service(&bed, "w", json!({"content": {"name": "W", "url": urls[2]}}))).await.0, 409);
     for url in &urls {
         let (status, refusal) = fetch(add_service(&bed, "remote", json!({"cardUrl": url}))).await;
         assert!(status == 403 && refusal.to_string().contains("A2A_OUTBOUND_ALLOW"), "{refusal}");
 
         assert_eq!(fetch(add_service(&bed, "remote", json!({"content": {"name": "Remote", "url": url}}))).await.0, 200);
-        let status = rpc(&bed.nodes[0], "remote", "SendMessage", message("hi")).await["task"]["status"].clone();
-        assert!(
-            status["state"] == "TASK_STATE_FAILED" && status.to_string().contains("A2A_OUTBOUND_ALLOW"),
-            "{status}"
-        );
+        let called = fetch(rpc_request(&bed.nodes[0], "remote", TOKEN, "SendMessage", message("hi"))).await.1;
+        let failed = called["error"].is_object() || called["result"]["task"]["status"]["state"] == "TASK_STATE_FAILED";
+        assert!(failed && called.to_string().contains("A2A_OUTBOUND_ALLOW"), "{called}");
+        registry(&bed.nodes[0], TOKEN, "DELETE services/remote", Value::Null).await;
+        let live = json!({"mcpServerSpec": {"type": "TOOL_SPEC"}, "interfaces": [{"url": url}]});
+        assert_ne!(try_registry(&bed.nodes[0], TOKEN, "POST services?serviceId=mcp", live).await.0, 200);
 
         let mut request = at_once("work");
         request["configuration"]["taskPushNotificationConfig"] = json!({"url": url});

@@ -1,20 +1,10 @@
 //! The examples and the official SDKs, as callers and as remote agents, with caller and agent on different nodes.
 
-use testbed::{Launch, Node, Process, free_port, wait_for};
+use testbed::{Launch, Node, Process, free_port};
 
-use crate::harness::*;
+use crate::harness::{programs::*, *};
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const ALLOW_LOOPBACK: &str = "--outbound-allow 127.0.0.0/8";
-
-fn script(program: &str, path: &str) -> Launch {
-    Launch { args: vec![format!("{ROOT}/{path}")], ..Launch::new(program) }
-}
-
-/// `scripts/packages` makes the environments `sdk` and `legacy`.
-fn python(environment: &str, path: &str) -> Launch {
-    script(&format!("{ROOT}/.cache/python/{environment}/bin/python"), path)
-}
 
 fn sdk_agent(args: &str) -> Launch {
     python("sdk", "examples/sdk/agent.py").args(args)
@@ -22,29 +12,6 @@ fn sdk_agent(args: &str) -> Launch {
 
 fn legacy_agent(args: &str) -> Launch {
     python("legacy", "tests/clients/legacy_agent.py").args(args)
-}
-
-fn against(node: &Node, launch: Launch) -> Launch {
-    launch.env("A2A_URL", node.url()).env("A2A_TOKEN", TOKEN)
-}
-
-fn cli(node: &Node, args: &str) -> Launch {
-    against(node, router().args(args))
-}
-
-/// What it printed, once it has succeeded.
-async fn output(mut process: Process) -> String {
-    assert!(process.exit().await.unwrap().success(), "{:?}: {}", process.launch.args, process.log());
-    process.log()
-}
-
-async fn run(launch: Launch) -> String {
-    output(launch.spawn().unwrap()).await
-}
-
-async fn until_printed(process: &Process, text: &str) {
-    let printed = wait_for(text, async || process.log().contains(text).then_some(())).await;
-    assert!(printed.is_ok(), "no `{text}` in: {}", process.log());
 }
 
 async fn until_online(bed: &Bed, id: &str) {

@@ -98,16 +98,26 @@ async fn messages_fail_when_redis_stays_away_and_the_directory_heals_when_it_is_
 }
 
 #[tokio::test]
-async fn a_node_that_alone_has_lost_redis_is_unready() {
+async fn a_node_that_alone_has_lost_redis_is_unready_and_takes_no_work_from_an_agent_that_has_moved() {
     let mut bed = Bed::start(1, "").await;
     bed.redis.command::<()>("ACL SETUSER lonely on >pass ~* &* +@all").await.unwrap();
     bed.launch = bed.launch.clone().env("REDIS_URL", format!("redis://lonely:pass@127.0.0.1:{}", bed.redis.port));
     bed.add_node().await;
-    let mut agent = bed.agent(1, "a").await;
+    let (mut agent, mut old) = (bed.agent(1, "a").await, bed.agent(1, "mover").await);
     bed.redis.command::<()>("ACL DELUSER lonely").await.unwrap();
     eventually("it is unready", async || get(&bed.nodes[1], "/readyz", None).await.0 == 503).await;
     assert_eq!(get(&bed.nodes[0], "/readyz", None).await.0, 200);
     agent.call(direct("a", "a", "its sockets stay")).await;
+
+    let mut new = bed.agent(0, "mover").await;
+    agent.call(durable("a", "mover", "mail")).await;
+    agent.call(with(task("mover", "work"), json!({"durable": true}))).await;
+    assert_eq!(
+        (new.next(DIRECT).await["text"].take(), new.next(START).await["attempt"].take()),
+        (json!("mail"), json!(1))
+    );
+    old.next("agent.replaced").await;
+    assert_eq!(old.count(DIRECT) + old.count(START), 0);
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod cluster;
 mod compare;
 mod durable;
 mod nats;
+mod registry;
 mod report;
 mod run;
 mod sequence;
@@ -44,6 +45,8 @@ enum Command {
     Durable(durable::Durable),
     /// Starts a cluster, and measures A2A calls against the official Python SDK's server
     A2a(calls::Calls),
+    /// Starts a cluster, and times the registry at a small and a large size
+    Registry(registry::Registry),
     /// Starts a cluster, breaks it again and again under load, and checks that nothing is lost
     Chaos(chaos::Chaos),
     /// Starts a cluster, and watches its memory while agents come and go
@@ -79,6 +82,7 @@ fn run(cli: Cli) -> anyhow::Result<bool> {
             Command::Compare(compare) => compare.run().await.map(Some),
             Command::Durable(durable) => durable.run().await.map(Some),
             Command::A2a(calls) => calls.run().await.map(Some),
+            Command::Registry(registry) => registry.run().await.map(Some),
             Command::Chaos(chaos) => chaos.run().await.map(Some),
             Command::Soak(soak) => soak.run().await.map(Some),
             Command::Cluster(local) => local.run().await.map(|()| None),

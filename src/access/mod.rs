@@ -1,31 +1,20 @@
 //! The one checkpoint: who is calling, and whether the call may go ahead.
 
 mod identity;
+mod target;
 
 use std::sync::Arc;
 
 pub use identity::{DEMO_TOKEN, Tokens, add_user};
+pub use target::{Action, Guarded, Target};
 
 use crate::{
-    model::{Code, Error, Result, UserId, agent::Profile, task::TaskRecord, user::Identity},
+    model::{Code, Error, Result, UserId, task::TaskRecord, user::Identity},
     store::Store,
 };
 
 /// Someone who looks: a user, or a screen with no token.
 pub type Viewer<'a> = Option<&'a Identity>;
-
-/// What someone may want to do to an agent.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Action {
-    /// See it in the directory, in `state` and in advice.
-    Find,
-    /// Send it a message, a resource or a task.
-    Call,
-    /// Speak, ask or report as it.
-    Represent,
-    /// Stop it, remove it, or read its instruction.
-    Manage,
-}
 
 pub struct Access {
     pub tokens: Tokens,
@@ -38,25 +27,26 @@ impl Access {
     }
 
     /// Does no I/O, as it is on the path of every message.
-    pub fn allows(&self, viewer: Viewer, action: Action, agent: &Profile) -> bool {
-        let owns = || viewer.is_some_and(|viewer| viewer.user == agent.owner);
-        let manages = || self.may_read(viewer, [&agent.owner]);
+    pub fn allows(&self, viewer: Viewer, action: Action, what: &impl Guarded) -> bool {
+        let target = what.target();
+        let manages = || self.may_read(viewer, [target.owner]);
         match action {
-            Action::Find => !agent.agent.is_private() || manages(),
-            Action::Call => viewer.is_some() && self.allows(viewer, Action::Find, agent),
-            Action::Represent => owns(),
+            Action::Find => !target.private || manages(),
+            Action::Call => viewer.is_some() && self.allows(viewer, Action::Find, what),
+            Action::Register | Action::Represent => viewer.is_some_and(|viewer| viewer.user == *target.owner),
             Action::Manage => manages(),
         }
     }
 
-    /// To one who may not find it, an agent does not exist.
-    pub fn check(&self, who: &Identity, action: Action, agent: &Profile) -> Result<()> {
-        if self.allows(Some(who), action, agent) {
+    /// To one who may not find it, it does not exist.
+    pub fn check(&self, who: &Identity, action: Action, what: &impl Guarded) -> Result<()> {
+        let Target { kind, id, .. } = what.target();
+        if self.allows(Some(who), action, what) {
             Ok(())
-        } else if self.allows(Some(who), Action::Find, agent) {
-            Err(Code::Forbidden.because(format!("agent `{}` belongs to another user", agent.id())))
+        } else if self.allows(Some(who), Action::Find, what) {
+            Err(Code::Forbidden.because(format!("{} `{id}` belongs to another user", kind.noun())))
         } else {
-            Err(Error::unknown_agent(agent.id()))
+            Err(Error::unknown(kind, id))
         }
     }
 

@@ -2,18 +2,16 @@
 
 mod a2a;
 mod http;
+mod mcp;
+mod openapi;
+mod refusal;
 mod registry;
 mod server;
 mod ws;
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{
-    Router,
-    http::HeaderName,
-    middleware,
-    routing::{delete, get, post},
-};
+use axum::{Router, http::HeaderName, middleware, routing::get};
 pub use http::{Origins, Readiness};
 use parking_lot::Mutex;
 pub use server::{bind, serve};
@@ -74,15 +72,14 @@ impl Api {
     }
 
     fn routes(self: &Arc<Self>) -> Router {
-        Router::new()
-            .route(SOCKET_PATH, get(ws::upgrade))
-            .route("/", get(http::manifest))
-            .route("/api/agent/conversation", get(http::conversation))
-            .route("/api/agent/directory", get(http::directory))
-            .route("/api/agent/manifest", get(http::manifest))
-            .route("/v1/projects/{project}/locations/{location}/services", post(registry::create))
-            .route("/v1/projects/{project}/locations/{location}/services/{id}", delete(registry::delete))
-            .merge(a2a::routes())
+        let mut routes = openapi::Routes::new();
+        routes.add(&format!("GET {SOCKET_PATH}"), "Upgrades to the socket protocol", ws::upgrade).open();
+        http::routes(&mut routes);
+        a2a::routes(&mut routes);
+        registry::routes(&mut routes);
+        mcp::routes(&mut routes, self);
+        routes
+            .finish(&self.settings.url(""), self.settings.token_header.as_str())
             .layer(http::cors(&self.settings))
             .layer(middleware::from_fn_with_state(self.clone(), http::admit))
             .route("/healthz", get("ok\n"))

@@ -130,7 +130,11 @@ impl Trays {
 
     async fn take_all(self: Arc<Self>, address: Address, notices: Vec<Notice>) -> Result<Vec<Result<()>>> {
         let done = vec![Ok(()); notices.len()];
-        let Some(presence) = self.directory.at(address) else { return Ok(done) };
+        let presence = self.directory.still_at(address).await;
+        // The notices are lost, and the store has all that they said.
+        let presence = presence
+            .inspect_err(|_| self.with_tray(address, |tray| (tray.out, tray.behind) = (BTreeMap::new(), true)))?;
+        let Some(presence) = presence else { return Ok(done) };
         let Some(seat) = &presence.seat else { return Ok(done) };
         let deliver = |tray: &mut Tray, (id, frame): (LetterId, String)| {
             seat.outbox.send_frames(text_frame(&frame));

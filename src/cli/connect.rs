@@ -34,7 +34,7 @@ impl Connect {
         let (client, events) = Client::connect(&router.urls(), token).await?;
         client.start(AgentSpec::from_card(id.clone(), &card)?).await?;
         tracing::info!("`{id}` is online; it relays to {agent_url} until Ctrl-C");
-        match stop_signal()?.run_until_cancelled(relay(client, events, id.as_str(), remote)).await {
+        match stop_signal()?.run_until_cancelled(relay(client, events, |_| Ok(remote.clone()), || false)).await {
             Some(()) => bail!("`{id}` was stopped, removed or started elsewhere, or the token no longer works"),
             None => Ok(()),
         }

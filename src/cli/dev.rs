@@ -29,6 +29,7 @@ impl Dev {
             println!("  State      {}", api.url("/api/agent/conversation"));
             println!("  Directory  {}", api.url("/api/agent/directory?mode=connected"));
             println!("  A2A        {}", api.url("/a2a/AGENT/"));
+            println!("  MCP        {}", api.url("/mcp"));
             println!("  Manifest   {}", api.url("/api/agent/manifest"));
             println!("  Data       {}\n", data.display());
             if self.demo {

@@ -8,6 +8,7 @@ mod registry;
 mod remote;
 mod send;
 mod serve;
+mod skill;
 mod task;
 mod user;
 
@@ -39,8 +40,10 @@ enum Command {
     Send(send::Send),
     /// Reads, follows and cancels tasks
     Task(task::Task),
-    /// Adds and removes A2A agents that have a URL of their own
+    /// Adds, finds and removes agents, MCP servers and endpoints
     Registry(registry::Registry),
+    /// Publishes, lists and downloads skills
+    Skill(skill::Skill),
     /// Puts a local, unmodified A2A agent on the router, over an outbound socket
     Connect(connect::Connect),
     /// Manages users
@@ -73,6 +76,7 @@ fn run() -> anyhow::Result<()> {
             Command::Send(send) => send.run().await,
             Command::Task(task) => task.run().await,
             Command::Registry(registry) => registry.run().await,
+            Command::Skill(skill) => skill.run().await,
             Command::Connect(connect) => connect.run().await,
             Command::User(user) => user.run().await,
         }

@@ -1,17 +1,22 @@
 //! `a2a-router registry`.
 
-use anyhow::Context;
-use clap::{Args, Subcommand};
+use anyhow::{Context, bail};
+use clap::{Args, Subcommand, ValueEnum};
 use reqwest::Method;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::remote::{Router, fetch, outbound, plain};
+use super::remote::{Router, field, outbound, plain, print_table, read_text, warn};
 use crate::{
     client::a2a::fetch_card,
-    model::{a2a::Card, path_segment},
+    model::{
+        a2a::Card,
+        catalog,
+        json::{self, Json},
+        path_segment,
+        text::{fold, split_words},
+    },
 };
-
-const SERVICES: &str = "/v1/projects/default/locations/global/services";
 
 #[derive(Args)]
 pub struct Registry {
@@ -21,58 +26,201 @@ pub struct Registry {
     router: Router,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Kind {
+    Agent,
+    Mcp,
+    Endpoint,
+    Skill,
+}
+
+impl Kind {
+    fn each(only: Option<Self>) -> impl Iterator<Item = catalog::Kind> {
+        catalog::Kind::ALL.into_iter().filter(move |kind| only.is_none_or(|only| only as u8 == *kind as u8))
+    }
+}
+
 #[derive(Subcommand)]
 enum Action {
-    /// Adds an A2A agent that the router can reach at its own URL
-    Add {
-        /// Its card: a file, the card's URL, or the agent's
-        #[arg(value_name = "FILE_OR_URL")]
-        card: String,
-        /// Its id on the router [default: from its name]
+    /// Adds an A2A agent, an MCP server or an endpoint, or changes your own with that id
+    Add(Add),
+    /// Lists entries, or those that match a query
+    List {
+        /// Like: pdf AND (tag:finance OR online=true)
+        query: Option<String>,
         #[arg(long)]
-        id: Option<String>,
+        kind: Option<Kind>,
     },
-    /// Removes an agent that was added by its card, and fails its open tasks
+    /// Ranks agents, tools and skills for a need in plain words
+    Search {
+        need: String,
+        #[arg(long)]
+        kind: Option<Kind>,
+        /// From 1 to 100
+        #[arg(long, default_value = "10")]
+        limit: usize,
+    },
+    /// Prints an entry whole
+    Show {
+        id: String,
+        #[arg(long)]
+        kind: Option<Kind>,
+    },
+    /// Removes what was added. An agent's open tasks fail
     Remove { id: String },
+}
+
+#[derive(Args)]
+struct Add {
+    /// An agent's card or an MCP server's tool list, as a file; or the URL of a card, an agent, a server or an endpoint
+    #[arg(value_name = "FILE_OR_URL")]
+    place: String,
+    #[arg(long, default_value = "agent")]
+    kind: Kind,
+    /// Its id on the router [default: from its name]
+    #[arg(long)]
+    id: Option<String>,
+    /// Its display name
+    #[arg(long)]
+    name: Option<String>,
+    #[arg(long)]
+    description: Option<String>,
+    /// With a tool list, the URL of its server
+    #[arg(long)]
+    url: Option<String>,
+    /// Hides it from other users
+    #[arg(long)]
+    private: bool,
 }
 
 impl Registry {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { action, router } = self;
-        router.token()?;
-        let (operation, summary) = match action {
-            Action::Add { card, id } => add(&router, &card, id).await?,
+        match action {
+            Action::Add(add) => add.run(&router).await,
+            Action::List { query, kind } => list(&router, Kind::each(kind), query).await,
+            Action::Search { need, kind, limit } => search(&router, need, kind, limit).await,
+            Action::Show { id, kind } => show(&router, &id, kind).await,
             Action::Remove { id } => {
-                let request = router.request(Method::DELETE, &format!("{SERVICES}/{}", path_segment(&id)))?;
-                (fetch(request).await?, format!("Removed `{id}`."))
+                let done = router.registry(Method::DELETE, &format!("services/{}", path_segment(&id)), None).await?;
+                router.report(&done, &format!("Removed `{id}`."))
             }
-        };
-        println!("{}", if router.json { operation.to_string() } else { plain(&summary) });
-        Ok(())
+        }
     }
 }
 
-async fn add(router: &Router, place: &str, id: Option<String>) -> anyhow::Result<(Value, String)> {
-    let card = if place.contains("://") {
-        fetch_card(&outbound(), place).await?
-    } else {
-        std::fs::read_to_string(place)
-            .with_context(|| format!("cannot read the file {place} (a URL begins with http:// or https://)"))?
-    };
-    let card = card.trim_start_matches('\u{feff}');
-    let name = Card::parse(card)?.name.to_lowercase();
-    let id = id.unwrap_or_else(|| {
-        name.split(|letter: char| !letter.is_alphanumeric())
-            .filter(|word| !word.is_empty())
-            .collect::<Vec<_>>()
-            .join("-")
-    });
-    let service = json!({"agentSpec": {"type": "A2A_AGENT_CARD", "content": serde_json::from_str::<Value>(card)?}});
-    let operation = fetch(router.request(Method::POST, SERVICES)?.query(&[("serviceId", &id)]).json(&service)).await?;
-    for warning in operation["response"]["warnings"].as_array().into_iter().flatten() {
-        eprintln!("warning: {}", plain(warning.as_str().unwrap_or_default()));
+impl Add {
+    async fn run(self, router: &Router) -> anyhow::Result<()> {
+        #[serde_with::skip_serializing_none]
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Spec<'a> {
+            content: Option<Json>,
+            card_url: Option<&'a str>,
+        }
+        let url = Some(&*self.place).filter(|place| place.contains("://"));
+        let text = match (self.kind, url) {
+            (Kind::Skill, _) => bail!("a skill is added with `a2a-router skill push`"),
+            (Kind::Endpoint, None) => bail!("an endpoint is a URL, like https://example.com/api"),
+            (_, None) => Some(read_text(&self.place).context("a URL would begin with http:// or https://")?),
+            (_, Some(_)) => None,
+        };
+        let named = async || match (&self.name, self.kind, &text) {
+            (Some(name), ..) => anyhow::Ok(name.clone()),
+            (None, Kind::Agent, Some(card)) => Ok(Card::parse(card)?.name),
+            (None, Kind::Agent, None) => Ok(Card::parse(&fetch_card(&outbound(), &self.place).await?)?.name),
+            _ => bail!("this needs an --id or a --name"),
+        };
+        let id = match self.id.clone() {
+            Some(id) => id,
+            None => split_words(&fold(&named().await?)).collect::<Vec<_>>().join("-"),
+        };
+        let content = text.as_deref().map(|text| json::parse(text, "")).transpose().context(self.place.clone())?;
+        let is_agent = self.kind == Kind::Agent;
+        let interfaces = url.or(self.url.as_deref()).filter(|_| !is_agent).map(|url| json!([{"url": url}]));
+        let service = std::collections::BTreeMap::from([
+            (
+                ["agentSpec", "mcpServerSpec", "endpointSpec"][self.kind as usize],
+                Json::of(&Spec { content, card_url: url.filter(|_| is_agent) }),
+            ),
+            ("displayName", Json::of(&self.name)),
+            ("description", Json::of(&self.description)),
+            ("interfaces", Json::of(&interfaces)),
+            ("visibility", Json::of(&self.private.then_some("private"))),
+        ]);
+        let (path, service) = (format!("services/{}", path_segment(&id)), Some(Json::of(&service)));
+        let (verb, done) = match router.exists(&path).await? {
+            Some(_) => ("Changed", router.registry(Method::PATCH, &path, service).await?),
+            None => ("Added", router.registry(Method::POST, &path.replacen('/', "?serviceId=", 1), service).await?),
+        };
+        warn(&done["response"]);
+        let at = done["response"]["interfaces"][0]["url"].as_str().filter(|_| is_agent);
+        router.report(&done, &format!("{verb} `{id}`{}", at.map_or(".".to_owned(), |url| format!(", at {url}/"))))
     }
-    let summary =
-        format!("Added `{id}`, at {}/", operation["response"]["interfaces"][0]["url"].as_str().unwrap_or_default());
-    Ok((operation, summary))
+}
+
+/// Prints every entry of these kinds that matches.
+pub async fn list(
+    router: &Router,
+    kinds: impl Iterator<Item = catalog::Kind>,
+    query: Option<String>,
+) -> anyhow::Result<()> {
+    let mut rows = Vec::new();
+    for kind in kinds {
+        let mut token = Some(String::new());
+        while let Some(page_token) = token {
+            let asked = Json::of(&json!({"searchString": query, "pageSize": 100, "pageToken": page_token}));
+            let page = router.registry(Method::POST, &format!("{}:search", kind.collection()), Some(asked)).await?;
+            for entry in page[kind.collection()].as_array().into_iter().flatten() {
+                let id = field(entry, &["agentId", "mcpServerId", "endpointId", "skillId"]);
+                let cells = [
+                    kind.noun().to_owned(),
+                    id,
+                    state(entry),
+                    field(entry, &["displayName"]),
+                    field(entry, &["description"]),
+                ];
+                if router.json { println!("{entry}") } else { rows.push(cells.into()) }
+            }
+            token = page["nextPageToken"].as_str().map(str::to_owned);
+        }
+    }
+    if !router.json {
+        print_table(&["KIND", "ID", "STATE", "NAME", "DESCRIPTION"], rows);
+    }
+    Ok(())
+}
+
+fn state(entry: &Value) -> String {
+    match entry["tools"].as_array() {
+        _ if entry["health"]["healthy"] == false => "unhealthy".to_owned(),
+        _ if entry["obstacle"].is_string() => "not callable".to_owned(),
+        Some(tools) => format!("{} tools", tools.len()),
+        None => field(entry, &["status", "state"]).trim_start_matches("STATE_").to_lowercase(),
+    }
+}
+
+async fn search(router: &Router, need: String, kind: Option<Kind>, limit: usize) -> anyhow::Result<()> {
+    let asked = json!({"searchString": need, "kinds": Kind::each(kind).collect::<Vec<_>>(), "pageSize": limit});
+    let found = router.registry(Method::POST, "entries:search", Some(Json::of(&asked))).await?;
+    let results = found["results"].as_array().into_iter().flatten();
+    if router.json {
+        results.for_each(|result| println!("{result}"));
+    } else {
+        let row =
+            |result| ["score", "kind", "id", "tool", "status", "description"].map(|name| field(result, &[name])).into();
+        print_table(&["SCORE", "KIND", "ID", "TOOL", "STATE", "DESCRIPTION"], results.map(row));
+    }
+    Ok(())
+}
+
+async fn show(router: &Router, id: &str, kind: Option<Kind>) -> anyhow::Result<()> {
+    let mut found = false;
+    for kind in Kind::each(kind) {
+        if let Some(entry) = router.exists(&format!("{}/{}", kind.collection(), path_segment(id))).await? {
+            found = true;
+            println!("{}", if router.json { entry.to_string() } else { plain(&format!("{entry:#}")) });
+        }
+    }
+    if found { Ok(()) } else { bail!("the registry has nothing with the id `{id}`") }
 }

@@ -1,8 +1,10 @@
 //! What the client commands share: which router, with which token, and how to print.
 
-use anyhow::{Context, bail};
+use std::path::Path;
+
+use anyhow::Context;
 use clap::Args;
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 
 use crate::client::{
@@ -10,9 +12,13 @@ use crate::client::{
     outbound::{self, Allowed, Outbound},
 };
 use crate::model::{
+    Code, Error,
     a2a::{Binding, Dialect, Interface},
-    path_segment,
+    json::Json,
+    path_segment, text,
 };
+
+pub const REGISTRY: &str = "/v1/projects/default/locations/global";
 
 #[derive(Args)]
 #[command(next_help_heading = "Router")]
@@ -58,22 +64,62 @@ impl Router {
         let request = outbound().request(method, &format!("{}{path}", self.urls()[0])).context("--router is wrong")?;
         Ok(self.token.iter().fold(request, RequestBuilder::bearer_auth))
     }
+
+    /// Calls the registry, at a path below its project and location.
+    pub async fn registry(&self, method: Method, path: &str, body: Option<Json>) -> anyhow::Result<Value> {
+        self.token()?;
+        fetch(body.iter().fold(self.request(method, &format!("{REGISTRY}/{path}"))?, RequestBuilder::json)).await
+    }
+
+    /// A resource of the registry, if there is one at this path.
+    pub async fn exists(&self, path: &str) -> anyhow::Result<Option<Value>> {
+        match self.registry(Method::GET, path, None).await {
+            Err(error) if error.downcast_ref::<Error>().is_some_and(|error| error.code == Code::NotFound) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// Prints what was done: the answer with `--json`, and else the summary.
+    pub fn report(&self, answer: &Value, summary: &str) -> anyhow::Result<()> {
+        println!("{}", if self.json { answer.to_string() } else { plain(summary) });
+        Ok(())
+    }
+}
+
+/// A refusal becomes an error with the router's message. One for what is not there has the code `not_found`.
+pub async fn checked(request: RequestBuilder) -> crate::model::Result<Response> {
+    let response = request.send().await.map_err(outbound::failure)?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let (body, bare) = (response.json::<Value>().await.unwrap_or_default(), format!("the router answered {status}"));
+    let code = if status == StatusCode::NOT_FOUND { Code::NotFound } else { Code::InvalidResponse };
+    Err(code.because(plain(body.get("error").unwrap_or(&body)["message"].as_str().unwrap_or(&bare))))
 }
 
 pub async fn fetch(request: RequestBuilder) -> anyhow::Result<Value> {
-    let response = request.send().await.map_err(outbound::failure)?;
-    let (status, body) = (response.status(), response.json::<Value>().await.unwrap_or_default());
-    if !status.is_success() {
-        bail!(
-            "{}",
-            plain(
-                body.get("error").unwrap_or(&body)["message"]
-                    .as_str()
-                    .unwrap_or(&format!("the router answered {status}"))
-            )
-        );
+    checked(request).await?.json().await.context("the answer is not JSON; is --router right?")
+}
+
+/// A file, as whichever editor saved it.
+pub fn read_text(path: impl AsRef<Path>) -> anyhow::Result<String> {
+    let name = path.as_ref().display();
+    let bytes = std::fs::read(&path).with_context(|| format!("cannot read the file {name}"))?;
+    Ok(text::decode(&bytes, &name.to_string())?)
+}
+
+/// The first of these fields that an object has, as text.
+pub fn field(object: &Value, names: &[&str]) -> String {
+    let value = names.iter().find_map(|name| object.get(name).filter(|value| !value.is_null()));
+    value.map_or("-".to_owned(), |value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+}
+
+/// Prints a resource's warnings.
+pub fn warn(resource: &Value) {
+    for warning in resource["warnings"].as_array().into_iter().flatten() {
+        eprintln!("warning: {}", plain(warning.as_str().unwrap_or_default()));
     }
-    Ok(body)
 }
 
 /// Text from others, without the control characters that a terminal would obey.

@@ -48,7 +48,7 @@ pub async fn back_off(failures: u32) {
 #[derive(Default)]
 struct Book {
     /// Each agent's profile, and the tasks that it is working on, with their attempts.
-    agents: BTreeMap<String, (Value, BTreeMap<String, Value>)>,
+    agents: BTreeMap<String, (Option<Json>, BTreeMap<String, Value>)>,
     calls: BTreeMap<u64, Request>,
     numbered: u64,
 }
@@ -226,7 +226,7 @@ impl Book {
                 self.set_running(&command, false)
             }
             (Some("agent.start"), Ok(_)) => {
-                self.agents.entry(text(&command["agent"]["id"])).or_default().0 = command["agent"].clone()
+                self.agents.entry(text(&command["agent"]["id"])).or_default().0 = Some(Json::of(&command["agent"]))
             }
             (Some("agent.stop" | "agent.remove"), Ok(_)) => _ = self.agents.remove(&text(&command["target"])),
             (Some("a2a.processing.finish" | "a2a.task.reply"), Ok(ack)) => self.set_running(ack, false),

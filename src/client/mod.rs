@@ -3,6 +3,7 @@
 pub mod a2a;
 mod connect;
 mod driver;
+pub mod mcp;
 pub mod outbound;
 
 use std::sync::Arc;

@@ -135,11 +135,25 @@ impl Outbound {
     }
 
     pub(super) fn request_with(&self, grpc: bool, method: Method, url: &str) -> Result<RequestBuilder> {
-        let url = self.check(url)?;
-        let client = self.clients[usize::from(grpc)]
+        Ok(self.client(grpc)?.request(method, self.check(url)?))
+    }
+
+    /// A client for a library that makes its own requests to `url`. A refusal would be lost among that library's
+    /// errors, so the name is also tried here.
+    pub(super) async fn client_for(&self, url: &str) -> Result<reqwest::Client> {
+        if let Some(name) = self.check(url)?.domain().and_then(|name| name.parse().ok())
+            && let Err(error) = self.allowed.resolve(name).await
+        {
+            let unknown = || Code::InvalidCommand.because(format!("cannot find the URL's host: {error}"));
+            return Err(error.downcast_ref::<Error>().cloned().unwrap_or_else(unknown));
+        }
+        self.client(false).cloned()
+    }
+
+    fn client(&self, grpc: bool) -> Result<&reqwest::Client> {
+        self.clients[usize::from(grpc)]
             .as_ref()
-            .map_err(|error| Error::unavailable(format!("cannot set up TLS: {error}")))?;
-        Ok(client.request(method, url))
+            .map_err(|error| Error::unavailable(format!("cannot set up TLS: {error}")))
     }
 }
 

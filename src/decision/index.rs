@@ -1,61 +1,93 @@
-//! A BM25 index of what agents say in public. An `instruction` is left out, so no answer can give it away.
+//! A BM25 index of all that can be ranked. Each document has a place, by which scores are listed.
 
 use foldhash::HashMap;
 
-use super::text::{Word, words};
-use crate::model::{AgentId, agent::AgentSpec};
+use super::{
+    subjects::{Document, documents},
+    text::{Word, words},
+};
+use crate::{model::catalog::Key, registry::Item};
 
-const K1: f64 = 1.2;
-const B: f64 = 0.75;
+const K1: f32 = 1.2;
+const B: f32 = 0.75;
+
+pub struct Indexed {
+    pub document: Document,
+    pub item: Item,
+    /// In words.
+    length: usize,
+}
 
 #[derive(Default)]
 pub struct Index {
-    /// Each agent's length in words, and its stems.
-    agents: HashMap<AgentId, (usize, Vec<String>)>,
-    /// For each stem, how often each agent uses it, and that agent's length.
-    postings: HashMap<String, HashMap<AgentId, (u32, usize)>>,
+    pub slots: Vec<Option<Indexed>>,
+    places: HashMap<Key, Vec<usize>>,
+    free: Vec<usize>,
+    /// For each stem, how often the document at each place uses it.
+    postings: HashMap<String, HashMap<u32, u32>>,
     total_length: usize,
 }
 
+/// Its length in words, and how often it has each stem.
+fn count(document: &Document) -> (usize, HashMap<String, u32>) {
+    let (mut length, mut counts) = (0, HashMap::default());
+    for text in [&document.name, &document.description].into_iter().chain(&document.details) {
+        for Word { stems: [spanish, english], .. } in words(text) {
+            let english = (english != spanish).then_some(english);
+            english.into_iter().chain([spanish]).for_each(|stem| *counts.entry(stem).or_default() += 1);
+            length += 1;
+        }
+    }
+    (length, counts)
+}
+
 impl Index {
-    /// Replaces what is known of `id`.
-    pub fn set(&mut self, id: &AgentId, agent: Option<&AgentSpec>) {
-        if let Some((length, stems)) = self.agents.remove(id) {
-            self.total_length -= length;
-            for stem in stems {
-                if self.postings.get_mut(&stem).is_some_and(|agents| agents.remove(id).is_some() && agents.is_empty()) {
+    /// Replaces what is known of an entry.
+    pub fn set(&mut self, key: Key, item: Option<Item>) {
+        for place in self.places.remove(&key).unwrap_or_default() {
+            let Some(old) = self.slots[place].take() else { continue };
+            for stem in count(&old.document).1.into_keys() {
+                if self
+                    .postings
+                    .get_mut(&stem)
+                    .is_some_and(|users| users.remove(&(place as u32)).is_some() && users.is_empty())
+                {
                     self.postings.remove(&stem);
                 }
             }
+            self.total_length -= old.length;
+            self.free.push(place);
         }
-        let Some(agent) = agent else { return };
-        let skills = agent.skills.iter().flatten();
-        let skills = skills
-            .flat_map(|skill| [&skill.name, &skill.description].into_iter().chain(&skill.tags).chain(&skill.examples));
-        let all: Vec<_> =
-            [&agent.name].into_iter().chain(&agent.description).chain(skills).flat_map(|text| words(text)).collect();
-        let (length, mut counts) = (all.len(), HashMap::<String, u32>::default());
-        for Word { stems: [spanish, english], .. } in all {
-            let english = (english != spanish).then_some(english);
-            english.into_iter().chain([spanish]).for_each(|stem| *counts.entry(stem).or_default() += 1);
-        }
-        self.total_length += length;
-        self.agents.insert(id.clone(), (length, counts.keys().cloned().collect()));
-        counts
-            .into_iter()
-            .for_each(|(stem, count)| _ = self.postings.entry(stem).or_default().insert(id.clone(), (count, length)));
+        let Some(item) = item else { return };
+        let places = documents(&item).into_iter().map(|document| self.add(document, item.clone())).collect();
+        self.places.insert(key, places);
     }
 
-    /// What `word` adds to the score of each agent that uses it.
-    pub fn scores(&self, word: &Word) -> HashMap<&AgentId, f64> {
-        let agents = self.agents.len() as f64;
-        let (mean_length, mut scores) = (self.total_length as f64 / agents, HashMap::<_, f64>::default());
+    fn add(&mut self, document: Document, item: Item) -> usize {
+        let place = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() - 1
+        });
+        let (length, counts) = count(&document);
+        counts
+            .into_iter()
+            .for_each(|(stem, count)| _ = self.postings.entry(stem).or_default().insert(place as u32, count));
+        self.total_length += length;
+        self.slots[place] = Some(Indexed { document, item, length });
+        place
+    }
+
+    /// What `word` adds to the score of each document that uses it.
+    pub fn scores(&self, word: &Word) -> HashMap<usize, f32> {
+        let documents = (self.slots.len() - self.free.len()) as f32;
+        let (mean_length, mut scores) = (self.total_length as f32 / documents, HashMap::<_, f32>::default());
         for users in word.stems.iter().filter_map(|stem| self.postings.get(stem)) {
-            let rarity = ((agents - users.len() as f64 + 0.5) / (users.len() as f64 + 0.5)).ln_1p();
-            for (id, &(count, length)) in users {
-                let count = f64::from(count);
-                let score = rarity * count * (K1 + 1.) / (count + K1 * (1. - B + B * length as f64 / mean_length));
-                scores.entry(id).and_modify(|best| *best = best.max(score)).or_insert(score);
+            let rarity = ((documents - users.len() as f32 + 0.5) / (users.len() as f32 + 0.5)).ln_1p();
+            for (&place, &count) in users {
+                let (count, length) =
+                    (count as f32, self.slots[place as usize].as_ref().map_or(0, |it| it.length) as f32);
+                let score = rarity * count * (K1 + 1.) / (count + K1 * (1. - B + B * length / mean_length));
+                scores.entry(place as usize).and_modify(|best| *best = best.max(score)).or_insert(score);
             }
         }
         scores

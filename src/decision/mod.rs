@@ -4,15 +4,14 @@ mod election;
 mod index;
 mod lease;
 mod ranking;
+mod subjects;
 mod tasks;
 mod text;
 
 use std::{sync::Arc, time::Duration};
 
 pub use election::Election;
-use foldhash::HashSet;
-use index::Index;
-use parking_lot::Mutex;
+use index::{Index, Indexed};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::Semaphore,
@@ -21,14 +20,17 @@ use tokio::{
 
 use crate::{
     access::{Access, Action},
-    directory::{self, Directory, Entry},
-    mesh::{Mesh, Topic},
+    directory::{Directory, Entry},
+    mesh::{self, Mesh, Topic},
     model::{
         AgentId, Code, Error, Result,
-        advice::{Advice, Candidate},
+        advice::{Advice, Candidate, Hit, Ranker},
+        catalog::{Key, Kind},
         excerpt, limits,
         user::Identity,
     },
+    queue::Stale,
+    registry::{Item, Registry},
 };
 
 /// Long enough for another node to take over from a leader that has died.
@@ -50,8 +52,16 @@ struct Question {
     except: Vec<AgentId>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
+enum Answer {
+    Advice(Advice),
+    Found(Ranker, Vec<Hit>),
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 enum Among {
+    /// Entries of these kinds, for a search.
+    Entries(Vec<Kind>),
     All,
     Online,
     OwnOnline,
@@ -63,22 +73,29 @@ pub struct Decision {
     pub entry: Entry,
     mesh: Arc<Mesh>,
     directory: Arc<Directory>,
+    registry: Arc<Registry>,
     access: Arc<Access>,
     /// Built at the first question, and dropped with the lease. Its lock is the queue of questions.
     index: Arc<tokio::sync::Mutex<Index>>,
-    /// The agents whose profiles have changed since they were indexed, or `None` for all.
-    stale: Mutex<Option<HashSet<AgentId>>>,
+    stale: Stale<Key>,
     places: Semaphore,
 }
 
 impl Decision {
-    pub fn new(election: Arc<Election>, mesh: Arc<Mesh>, directory: Arc<Directory>, access: Arc<Access>) -> Arc<Self> {
+    pub fn new(
+        election: Arc<Election>,
+        mesh: Arc<Mesh>,
+        directory: Arc<Directory>,
+        registry: Arc<Registry>,
+        access: Arc<Access>,
+    ) -> Arc<Self> {
         let ((index, stale), places) = (Default::default(), Semaphore::new(MOST_QUESTIONS));
         let decision = Arc::new(Self {
             election,
             entry: Entry::built_in(tasks::profile()),
             mesh,
             directory,
+            registry,
             access,
             index,
             stale,
@@ -87,17 +104,12 @@ impl Decision {
         let this = decision.clone();
         decision.mesh.serve(Topic::Advice, move |_, question, reply| reply.later(this.clone().answer(question)));
         let this = decision.clone();
-        decision.directory.events.add(move |event| {
-            if let directory::Event::Profile(id) = event {
-                const MOST_STALE: usize = 100_000;
-                let mut stale = this.stale.lock();
-                stale.take_if(|stale| stale.insert(id.clone()) && stale.len() > MOST_STALE);
-            }
-        });
+        decision.registry.changes.add(move |key| this.stale.mark(|| key.clone()));
         let this = decision.clone();
         decision.election.changes.add(move |_| {
             if let Some(mut index) = this.index.try_lock().ok().filter(|_| !this.election.leads()) {
-                (*index, *this.stale.lock()) = (Index::default(), None);
+                *index = Index::default();
+                this.stale.mark_all();
             }
         });
         decision
@@ -111,8 +123,32 @@ impl Decision {
         if project.len() > limits::PROJECT_BYTES {
             return Err(Code::TooLarge.because(format!("a project is at most {} bytes", limits::PROJECT_BYTES)));
         }
-        self.ask(Question { asker: asker.clone(), project, limit, among: Among::All, except: Vec::new() }, ANSWER_WAIT)
-            .await
+        let question = Question { asker: asker.clone(), project, limit, among: Among::All, except: Vec::new() };
+        match self.ask(question, ANSWER_WAIT).await? {
+            Answer::Advice(advice) => Ok(advice),
+            Answer::Found(..) => Err(mesh::misunderstood()),
+        }
+    }
+
+    /// Ranks the registry's entries of these kinds, and the tools of its MCP servers.
+    pub async fn search(
+        &self,
+        asker: &Identity,
+        text: &str,
+        kinds: Vec<Kind>,
+        limit: usize,
+    ) -> Result<(Ranker, Vec<Hit>)> {
+        if text.len() > limits::PROJECT_BYTES {
+            return Err(Code::TooLarge.because(format!("a search is at most {} bytes", limits::PROJECT_BYTES)));
+        }
+        let (project, among) = (text.to_owned(), Among::Entries(kinds));
+        match self
+            .ask(Question { asker: asker.clone(), project, limit, among, except: Vec::new() }, ANSWER_WAIT)
+            .await?
+        {
+            Answer::Found(ranker, hits) => Ok((ranker, hits)),
+            Answer::Advice(_) => Err(mesh::misunderstood()),
+        }
     }
 
     /// Online agents that could help with a chat. There are none if no advice can be had.
@@ -135,11 +171,11 @@ impl Decision {
         let project = excerpt(text, limits::PROJECT_BYTES / 4).to_owned();
         let advice =
             self.ask(Question { asker: asker.clone(), project, limit: SUGGESTIONS, among, except }, CHAT_WAIT).await;
-        advice.map(|advice| advice.ranking).unwrap_or_default()
+        if let Ok(Answer::Advice(advice)) = advice { advice.ranking } else { Vec::new() }
     }
 
     /// Asks the leader, and asks again whenever that turns out to be another node.
-    async fn ask(&self, question: Question, wait: Duration) -> Result<Advice> {
+    async fn ask(&self, question: Question, wait: Duration) -> Result<Answer> {
         let asking = async {
             loop {
                 if let Some(leader) = self.election.leader() {
@@ -149,7 +185,7 @@ impl Decision {
                         }
                     };
                     tokio::select! {
-                        answer = self.mesh.call::<_, Option<Result<Advice>>>(leader, Topic::Advice, &question) => {
+                        answer = self.mesh.call::<_, Option<Result<Answer>>>(leader, Topic::Advice, &question) => {
                             if let Ok(Some(answer)) = answer {
                                 return answer;
                             }
@@ -166,7 +202,7 @@ impl Decision {
     }
 
     /// `None` if this node does not lead. The outer error is the mesh's, and makes the asker try again.
-    async fn answer(self: Arc<Self>, question: Question) -> Result<Option<Result<Advice>>> {
+    async fn answer(self: Arc<Self>, question: Question) -> Result<Option<Result<Answer>>> {
         if !self.election.leads() {
             return Ok(None);
         }
@@ -178,24 +214,29 @@ impl Decision {
         Ok(self.election.leads().then_some(advice.map_err(|_| Error::unavailable("internal error"))))
     }
 
-    fn rank(&self, index: &mut Index, question: &Question) -> Advice {
-        let stale = self.stale.lock().replace(HashSet::default());
-        match stale {
-            Some(ids) => ids.iter().for_each(|id| {
-                index.set(id, self.directory.entry(id.as_str()).as_ref().map(|entry| &entry.profile.agent))
-            }),
+    fn rank(&self, index: &mut Index, question: &Question) -> Answer {
+        match self.stale.take() {
+            Some(keys) => keys.into_iter().for_each(|key| index.set(key.clone(), self.registry.item(&key))),
             None => {
                 *index = Index::default();
-                self.directory.profiles().iter().for_each(|profile| index.set(profile.id(), Some(&profile.agent)));
+                self.registry.items().for_each(|item| index.set(item.key(), Some(item)));
             }
         }
-        let action = if question.among == Among::OwnOnline { Action::Represent } else { Action::Call };
-        ranking::advise(index, &question.project, question.limit, self.directory.node_name(), |id| {
-            self.directory.entry(id.as_str()).filter(|entry| {
-                (question.among == Among::All || !entry.presences.is_empty())
-                    && !question.except.contains(id)
-                    && self.access.allows(Some(&question.asker), action, &entry.profile)
+        let (asker, Question { project, limit, among, except, .. }) = (Some(&question.asker), question);
+        if let Among::Entries(kinds) = among {
+            let eligible = |found: &Indexed| {
+                kinds.contains(&found.document.subject.key.kind) && self.access.allows(asker, Action::Find, &found.item)
+            };
+            return Answer::Found(Ranker::Lexical, ranking::search(index, project, *limit, eligible));
+        }
+        let action = if *among == Among::OwnOnline { Action::Represent } else { Action::Call };
+        Answer::Advice(ranking::advise(index, project, *limit, self.directory.node_name(), |found| {
+            let Item::Agent(profile) = &found.item else { return None };
+            self.directory.entry(profile.id().as_str()).filter(|entry| {
+                (*among == Among::All || !entry.presences.is_empty())
+                    && !except.contains(profile.id())
+                    && self.access.allows(asker, action, &entry.profile)
             })
-        })
+        }))
     }
 }

@@ -5,14 +5,13 @@ use std::cmp::Reverse;
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    index::Index,
+    index::{Index, Indexed},
     text::{clauses, words},
 };
 use crate::{
     directory::Entry,
     model::{
-        AgentId,
-        advice::{Advice, Candidate, Ranker},
+        advice::{Advice, Candidate, Hit, Ranker},
         agent::{Activity, Status},
     },
 };
@@ -39,10 +38,10 @@ pub fn advise(
     project: &str,
     limit: usize,
     node: &str,
-    eligible: impl Fn(&AgentId) -> Option<Entry>,
+    eligible: impl Fn(&Indexed) -> Option<Entry>,
 ) -> Advice {
     let (mut matches, mut parts, mut counted) =
-        (HashMap::<&AgentId, Option<Match>>::default(), Vec::new(), HashSet::default());
+        (HashMap::<usize, Option<Match>>::default(), Vec::new(), HashSet::default());
     let mut budget = MOST_WORDS;
     for clause in clauses(project) {
         let words: Vec<_> = words(&clause).into_iter().take(budget).collect();
@@ -50,8 +49,9 @@ pub fn advise(
         for word in &words {
             let is_new = counted.insert(word.stems.clone());
             for (id, score) in index.scores(word) {
+                let score = f64::from(score);
                 let new = || {
-                    eligible(id).map(|entry| Match {
+                    index.slots[id].as_ref().and_then(&eligible).map(|entry| Match {
                         entry,
                         score: 0.,
                         words: Vec::new(),
@@ -79,6 +79,25 @@ pub fn advise(
         uncovered: uncovered.into_iter().map(|clause| parts[clause].clone()).collect(),
         ranking: listed.collect(),
     }
+}
+
+/// The best of the documents that are `eligible`.
+pub fn search(index: &Index, text: &str, limit: usize, eligible: impl Fn(&Indexed) -> bool) -> Vec<Hit> {
+    let mut scores = HashMap::<usize, f64>::default();
+    for word in words(text).iter().take(MOST_WORDS) {
+        index.scores(word).into_iter().for_each(|(place, score)| *scores.entry(place).or_default() += f64::from(score));
+    }
+    let mut found: Vec<_> =
+        scores.into_iter().filter_map(|(place, score)| Some((index.slots[place].as_ref()?, score))).collect();
+    found.sort_by(|(one, its), (other, theirs)| {
+        theirs.total_cmp(its).then_with(|| one.document.subject.key.cmp(&other.document.subject.key))
+    });
+    let hit = |(Indexed { document, .. }, score): (&Indexed, f64)| Hit {
+        subject: document.subject.clone(),
+        score: (1000. * score / (score + HALF_SCORE)).round() / 1000.,
+        description: crate::model::excerpt(&document.description, 500).to_owned(),
+    };
+    found.into_iter().filter(|(found, _)| eligible(found)).take(limit).map(hit).collect()
 }
 
 /// Among equally fit agents, lower is better.

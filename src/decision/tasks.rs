@@ -32,7 +32,7 @@ pub(super) fn profile() -> Profile {
         skills: Some(vec![skill]),
         ..AgentSpec::named(DECISION_AGENT.parse().expect("a valid id"), "Decision Agent".to_owned())
     };
-    Profile { agent, owner: DECISION_ADDRESS.parse().expect("a valid id"), generation: 0, incarnation: 0 }
+    Profile::new(agent, DECISION_ADDRESS.parse().expect("a valid id"), 0)
 }
 
 impl Decision {

@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use foldhash::HashSet;
 use rust_stemmers::{Algorithm, Stemmer};
-use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
+
+use crate::model::text::{fold, split_words};
 
 const CONJUNCTIONS: [&str; 7] = ["y", "e", "con", "and", "with", "plus", "then"];
 const LONGEST_WORD: usize = 64;
@@ -19,10 +20,6 @@ pub struct Word {
     pub stems: [String; 2],
 }
 
-fn fold(text: &str) -> String {
-    text.nfkd().filter(|letter| !is_combining_mark(*letter)).flat_map(char::to_lowercase).collect()
-}
-
 pub fn words(text: &str) -> Vec<Word> {
     let (spanish, english) = (Stemmer::create(Algorithm::Spanish), Stemmer::create(Algorithm::English));
     let word = |text: &str| {
@@ -31,7 +28,7 @@ pub fn words(text: &str) -> Vec<Word> {
         Word { stems: [fold(&spanish.stem(&accented)), english.stem(text).into_owned()], text: text.to_owned() }
     };
     let is_meaningful = |word: &&str| (1..=LONGEST_WORD).contains(&word.len()) && !STOP_WORDS.contains(*word);
-    fold(text).split(|letter: char| !letter.is_alphanumeric()).filter(is_meaningful).map(word).collect()
+    split_words(&fold(text)).filter(is_meaningful).map(word).collect()
 }
 
 /// The parts of a project, as they were written.

@@ -33,7 +33,7 @@ use crate::{
 };
 
 pub enum Event {
-    Up,
+    Up(Arc<Presence>),
     Down(Arc<Presence>),
     /// It was written or removed.
     Profile(AgentId),
@@ -51,6 +51,8 @@ enum Call {
     Stated {
         revision: u64,
     },
+    /// A profile that has no presence.
+    Listed(Arc<Profile>),
     Removed(Vec<(AgentId, u64)>),
     Working(Vec<(Address, Activity, u32)>),
     ShareWork,
@@ -111,6 +113,7 @@ impl Directory {
             match call {
                 Call::Changed { up, down } => this.heard_changes(from, up, &down),
                 Call::Stated { revision } => this.read_presence(from, revision),
+                Call::Listed(profile) => this.change(|table| table.put_profile(&profile)),
                 Call::Removed(profiles) => this.forget(&profiles),
                 Call::Working(all) => this.heard_work(&all),
                 Call::ShareWork => this.share_all_work(),

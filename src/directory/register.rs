@@ -42,7 +42,10 @@ impl Job for Arc<Profile> {
 impl Directory {
     /// By the time that this returns, every node knows the new address.
     pub async fn start(self: &Arc<Self>, owner: &UserId, agent: AgentSpec, seat: Seat) -> Result<Arc<Presence>> {
-        check(&agent, &seat)?;
+        check(&agent)?;
+        if seat.running.lock().len() > limits::RUNNING_TASKS {
+            return Err(Code::TooLarge.because(format!("`running` lists more than {} tasks", limits::RUNNING_TASKS)));
+        }
         let asked = Instant::now();
         while !self.mesh.bus_works() {
             if asked.elapsed() > CLUSTER_WAIT {
@@ -54,14 +57,30 @@ impl Directory {
         if !self.is_still_wanted(&agent.id, asked, &seat.outbox).await {
             return Err(Error::unavailable("the registration was held up; send it again"));
         }
-        let claim = Arc::new(Profile { agent, owner: owner.clone(), generation, incarnation: generation });
-        let stored = self.claims.submit((), claim.clone(), self, Self::claim_all).await?;
-        if stored.owner != *owner {
-            return Err(Code::Forbidden.because(format!("the id `{}` belongs to another user", stored.id())));
-        }
+        let claim = Arc::new(Profile::new(agent, owner.clone(), generation));
+        let stored = self.claim(&claim).await?;
         let presence = self.seat(claim, &stored, seat);
         self.state(Statement::Up(presence.clone())).await;
         Ok(presence)
+    }
+
+    /// Registers an agent as down. By the time that this returns, every node lists it.
+    pub async fn list(self: &Arc<Self>, owner: &UserId, agent: AgentSpec) -> Result<()> {
+        check(&agent)?;
+        let generation = self.draws.submit((), Draw, self, Self::draw_all).await?;
+        let stored = self.claim(&Arc::new(Profile::new(agent, owner.clone(), generation))).await?;
+        self.change(|table| table.put_profile(&stored));
+        _ = timeout(CLUSTER_WAIT, self.mesh.broadcast(Topic::Directory, &Call::Listed(stored))).await;
+        Ok(())
+    }
+
+    /// Returns what is then stored.
+    async fn claim(self: &Arc<Self>, claim: &Arc<Profile>) -> Result<Arc<Profile>> {
+        let stored = self.claims.submit((), claim.clone(), self, Self::claim_all).await?;
+        if stored.owner != claim.owner {
+            return Err(Code::Forbidden.because(format!("the id `{}` belongs to another user", stored.id())));
+        }
+        Ok(stored)
     }
 
     async fn draw_all(self: Arc<Self>, (): (), draws: Vec<Draw>) -> Result<Vec<Result<u64>>> {
@@ -92,7 +111,11 @@ impl Directory {
         let profile = if stored.generation == claim.generation {
             stored.clone()
         } else {
-            Arc::new(Profile { incarnation: stored.incarnation, ..Arc::unwrap_or_clone(claim) })
+            Arc::new(Profile {
+                incarnation: stored.incarnation,
+                created_at: stored.created_at,
+                ..Arc::unwrap_or_clone(claim)
+            })
         };
         let registration =
             Registration { address: Address::generate(self.me()), node: self.node_name.clone(), profile };
@@ -188,10 +211,7 @@ fn same_socket(one: &Presence, other: &Presence) -> bool {
     one.seat.as_ref().zip(other.seat.as_ref()).is_some_and(|(one, other)| one.outbox.id == other.outbox.id)
 }
 
-fn check(agent: &AgentSpec, seat: &Seat) -> Result<()> {
-    if seat.running.lock().len() > limits::RUNNING_TASKS {
-        return Err(Code::TooLarge.because(format!("`running` lists more than {} tasks", limits::RUNNING_TASKS)));
-    }
+fn check(agent: &AgentSpec) -> Result<()> {
     if agent.id.as_str() == DECISION_AGENT {
         return Err(Code::Forbidden.because(format!("the id `{DECISION_AGENT}` is reserved")));
     }

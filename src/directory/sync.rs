@@ -55,7 +55,17 @@ impl Directory {
         node == self.me() || self.sync.peers.lock().get(&node).is_some_and(|copy| copy.whole)
     }
 
-    pub(super) fn reload_profiles(&self) {
+    /// One of this node's presences, for handing it work that lasts. A node that is out of contact would not have
+    /// heard that the agent has moved, so it asks the store.
+    pub async fn still_at(self: &Arc<Self>, address: Address) -> Result<Option<Arc<Presence>>> {
+        if let Some(presence) = self.at(address).filter(|_| !self.mesh.bus_works() || self.mesh.was_paused()) {
+            let stored = self.store.profiles(std::slice::from_ref(presence.id())).await?;
+            self.change(|table| stored.into_iter().for_each(|profile| table.put_profile(&Arc::new(profile))));
+        }
+        Ok(self.at(address))
+    }
+
+    pub fn reload_profiles(&self) {
         self.sync.profiles_stale.notify_one();
     }
 

@@ -79,8 +79,8 @@ impl Table {
             presences.reserve_exact(1);
             presences.insert(place, presence.clone());
         });
-        self.addresses.insert(presence.address, presence);
-        self.events.push(Event::Up);
+        self.addresses.insert(presence.address, presence.clone());
+        self.events.push(Event::Up(presence));
     }
 
     pub fn remove_presence(&mut self, address: Address) {
@@ -160,7 +160,7 @@ mod tests {
 
     fn presence(generation: u64, incarnation: u64, shared: bool) -> Arc<Presence> {
         let agent = serde_json::from_value(serde_json::json!({"id": "a", "name": "A", "shared": shared})).unwrap();
-        let profile = Arc::new(Profile { agent, owner: "u".parse().unwrap(), generation, incarnation });
+        let profile = Arc::new(Profile { incarnation, ..Profile::new(agent, "u".parse().unwrap(), generation) });
         Presence::new(Registration { address: Address::generate(NodeId(generation)), node: "n".into(), profile }, None)
     }
 

@@ -22,9 +22,12 @@ pub enum Topic {
     Advice = 9,
     Journal = 10,
     Owed = 11,
+    Services = 12,
+    Skills = 13,
+    Troubles = 14,
 }
 
-pub const TOPICS: usize = 12;
+pub const TOPICS: usize = 15;
 
 #[derive(Debug, PartialEq)]
 pub struct Record {

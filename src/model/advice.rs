@@ -18,7 +18,7 @@ pub struct Advice {
     pub ranking: Vec<Candidate>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Ranker {
     Lexical,
@@ -33,6 +33,20 @@ pub struct Candidate {
     pub status: Status,
     pub activity: Activity,
     pub connection_id: Option<Address>,
+}
+
+/// What can be ranked: an entry of the registry, or one of an MCP server's tools.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Subject {
+    pub key: super::catalog::Key,
+    pub tool: Option<std::sync::Arc<str>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Hit {
+    pub subject: Subject,
+    pub score: f64,
+    pub description: String,
 }
 
 impl Advice {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Address, AgentId, AgentKey, UserId};
+use super::{Address, AgentId, AgentKey, Timestamp, UserId};
 
 /// What an agent says about itself.
 #[skip_serializing_none]
@@ -30,6 +30,8 @@ pub struct AgentSpec {
     pub card: Option<String>,
     /// The router itself relays to the URL in `card`, whenever the agent has no socket.
     pub remote: Option<bool>,
+    /// Where the router reads the card of a remote agent again.
+    pub card_url: Option<String>,
 }
 
 impl AgentSpec {
@@ -59,6 +61,7 @@ impl AgentSpec {
             visibility,
             card,
             remote,
+            card_url: None,
         }
     }
 
@@ -78,6 +81,36 @@ impl AgentSpec {
         self.skills.as_ref().is_none_or(|skills| skills.is_empty() || skills.iter().any(takes))
     }
 
+    /// Its description, or else its name.
+    pub fn described(&self) -> &str {
+        self.description.as_ref().filter(|text| !text.trim().is_empty()).unwrap_or(&self.name)
+    }
+
+    /// Its skills with all that a card requires of them. An agent that lists none is itself one.
+    pub fn complete_skills(&self) -> Vec<Skill> {
+        let (id, name, description) = (self.id.to_string(), self.name.clone(), self.described().to_owned());
+        let implied = [Skill { id, name, description, ..Skill::default() }];
+        let filled = |text: &str, usual: &str| if text.trim().is_empty() { usual } else { text }.to_owned();
+        let mut ids = foldhash::HashSet::default();
+        let complete = |(skill, number): (&Skill, u32)| {
+            let mut id = filled(&skill.id, &format!("skill-{number}"));
+            while !ids.insert(id.clone()) {
+                id = format!("{id}-{number}");
+            }
+            let name = filled(&skill.name, &id);
+            let tags = if skill.tags.is_empty() { vec![name.to_lowercase()] } else { skill.tags.clone() };
+            Skill { description: filled(&skill.description, &name), id, name, tags, ..skill.clone() }
+        };
+        self.skills
+            .as_deref()
+            .filter(|skills| !skills.is_empty())
+            .unwrap_or(&implied)
+            .iter()
+            .zip(1..)
+            .map(complete)
+            .collect()
+    }
+
     pub fn is_shared(&self) -> bool {
         self.shared == Some(true)
     }
@@ -89,9 +122,15 @@ impl AgentSpec {
             let lists = [&skill.tags, &skill.examples, &skill.input_modes, &skill.output_modes].into_iter().flatten();
             texts.chain(lists).map(|text| text.len() + 16).sum::<usize>()
         };
-        let texts = [Some(&self.name), self.description.as_ref(), self.instruction.as_ref(), self.card.as_ref()]
-            .into_iter()
-            .flatten();
+        let texts = [
+            Some(&self.name),
+            self.description.as_ref(),
+            self.instruction.as_ref(),
+            self.card.as_ref(),
+            self.card_url.as_ref(),
+        ]
+        .into_iter()
+        .flatten();
         256 + texts.map(String::len).sum::<usize>() + self.skills.iter().flatten().map(skill).sum::<usize>()
     }
 
@@ -125,6 +164,7 @@ pub enum Visibility {
 
 /// A registered agent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Profile {
     pub agent: AgentSpec,
     pub owner: UserId,
@@ -132,9 +172,19 @@ pub struct Profile {
     pub generation: u64,
     /// The generation of its first `agent.start`.
     pub incarnation: u64,
+    #[serde(default)]
+    pub created_at: Timestamp,
+    #[serde(default)]
+    pub started_at: Timestamp,
 }
 
 impl Profile {
+    /// As of a first registration.
+    pub fn new(agent: AgentSpec, owner: UserId, generation: u64) -> Self {
+        let now = Timestamp::now();
+        Self { agent, owner, generation, incarnation: generation, created_at: now, started_at: now }
+    }
+
     pub fn id(&self) -> &AgentId {
         &self.agent.id
     }
@@ -174,7 +224,7 @@ pub enum DirectoryMode {
     Connected,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DirectoryEntry {
     pub agent_id: AgentId,
@@ -194,7 +244,7 @@ pub struct DirectoryEntry {
     pub replicas: Option<usize>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DirectoryPage {
     pub mode: DirectoryMode,

@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
+use super::{catalog::Kind, excerpt};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema)]
@@ -29,6 +31,8 @@ pub enum Code {
     UnsupportedContent,
     UnsupportedVersion,
     InvalidResponse,
+    NotFound,
+    AlreadyExists,
     TooLarge,
     QuotaExceeded,
     Blocked,
@@ -42,7 +46,7 @@ impl Code {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     pub code: Code,
@@ -61,6 +65,13 @@ impl Error {
 
     pub fn unknown_agent(id: impl Display) -> Self {
         Code::UnknownAgent.because(format!("no agent `{id}` is registered"))
+    }
+
+    pub fn unknown(kind: Kind, id: &str) -> Self {
+        match (kind, excerpt(id, 128)) {
+            (Kind::Agent, id) => Self::unknown_agent(id),
+            (kind, id) => Code::NotFound.because(format!("there is no {} `{id}`", kind.noun())),
+        }
     }
 
     pub fn agent_offline(id: impl Display) -> Self {

@@ -157,7 +157,8 @@ impl FromStr for NodeId {
 as_string!(NodeId);
 
 /// A `connectionId`. It names the node that owns it, and is public, so it is never a credential.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, schemars::JsonSchema)]
+#[schemars(inline, with = "String")]
 pub struct Address {
     pub node: NodeId,
     pub key: [u8; 16],

@@ -34,3 +34,14 @@ pub const TASK_TIMEOUT: Duration = Duration::from_hours(1);
 pub const TASK_WAIT: Duration = Duration::from_hours(7 * 24);
 pub const RETRY_KEY_LIFE: Duration = Duration::from_hours(24);
 pub const HANDSHAKE: Duration = Duration::from_secs(10);
+
+pub const TOOLS_BYTES: usize = 4 * MIB;
+pub const SKILL_BYTES: usize = 10 * MIB;
+pub const SKILL_UNPACKED_BYTES: usize = 100 * MIB;
+pub const SKILL_FILES: usize = 10_000;
+/// SKILL.md, and any other file that the router reads out.
+pub const SKILL_TEXT_BYTES: usize = MIB;
+pub const FRONTMATTER_BYTES: usize = 16 << 10;
+pub const SKILL_REVISIONS: usize = 200;
+pub const QUERY_BYTES: usize = 4096;
+pub const DESCRIPTION_CHARS: usize = 2048;

@@ -3,6 +3,8 @@
 pub mod a2a;
 pub mod advice;
 pub mod agent;
+pub mod archive;
+pub mod catalog;
 pub mod command;
 mod error;
 pub mod frame;
@@ -10,7 +12,9 @@ mod ids;
 pub mod json;
 pub mod letter;
 pub mod limits;
+pub mod query;
 pub mod task;
+pub mod text;
 mod time;
 pub mod user;
 

@@ -15,7 +15,8 @@ use crate::{
 const SECOND: Duration = Duration::from_secs(1);
 const REMOVED_AT_ONCE: usize = 500;
 
-pub async fn run(api: Arc<Api>, store: Arc<dyn Store>, ephemeral_life: Duration, retention: Duration) {
+pub async fn run(api: Arc<Api>, store: Arc<dyn Store>, settings: super::Settings) {
+    let super::Settings { ephemeral_life, retention, refresh_interval, .. } = settings;
     let (services, rounds) =
         (&api.services, |period| Rounds { api: &api, store: &store, ticker: every(period), last: None });
     let time_out_tasks = async {
@@ -56,7 +57,19 @@ pub async fn run(api: Arc<Api>, store: Arc<dyn Store>, ephemeral_life: Duration,
             _ = store.purge(Timestamp::now()).await;
         }
     };
-    tokio::join!(time_out_tasks, move_stranded_tasks, remove_ephemeral_agents, find_stranded_mail, purge);
+    let refresh = async {
+        // It looks often, so that a new leader does not wait a whole period more than the old one would have.
+        let (mut rounds, mut since) =
+            (rounds(refresh_interval.min(SECOND)), refresh_interval.saturating_sub(10 * SECOND));
+        loop {
+            since += rounds.next().await;
+            if since >= refresh_interval {
+                services.registry.refresh().await;
+                since = Duration::ZERO;
+            }
+        }
+    };
+    tokio::join!(refresh, time_out_tasks, move_stranded_tasks, remove_ephemeral_agents, find_stranded_mail, purge);
 }
 
 struct Rounds<'a> {

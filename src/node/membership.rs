@@ -82,6 +82,8 @@ impl Membership {
             heard = if hears { Instant::now() } else { heard };
             let readiness = match others {
                 Ok(others) if heard.elapsed() > DEAF_ALONE && others.iter().any(|other| other.hears) => {
+                    // So that it learns which of its agents have moved.
+                    self.api.services.directory.reload_profiles();
                     Readiness::Impaired("this node cannot use Redis, although others can".to_owned())
                 }
                 _ if !hears => Readiness::Degraded("Redis is unavailable".to_owned()),

@@ -74,7 +74,7 @@ impl Node {
         let host = gethostname::gethostname().display().to_string();
         let name = settings.node_name.clone().unwrap_or_else(|| format!("{host}:{}", address.port()));
         let services = wire(&settings, mode, me, &name, &cluster, &store);
-        services.directory.open().await?;
+        tokio::try_join!(services.directory.open(), services.registry.open())?;
         services.mesh.start().await?;
         let api = Api::new(api_settings(&settings, mode, address)?, services);
         tokio::spawn(api::serve(api.clone(), listener));
@@ -104,12 +104,7 @@ impl Node {
             let election = &services.decision.election;
             election.claim().await;
             let standing = tokio::spawn(election.clone().run(stop.clone()));
-            tokio::spawn(chores::run(
-                self.api.clone(),
-                self.membership.store.clone(),
-                settings.ephemeral_life,
-                settings.retention,
-            ));
+            tokio::spawn(chores::run(self.api.clone(), self.membership.store.clone(), settings.clone()));
             *self.api.readiness.lock() = Readiness::Ready;
             let stop_relays = CancellationToken::new();
             services.registry.keep_relaying(self.own_url(), stop_relays.clone());
@@ -159,9 +154,9 @@ fn wire(
     let outbound = Outbound::new(settings.outbound_allow.clone().unwrap_or(usual));
     let tasks =
         Tasks::new(task_settings, mesh.clone(), store.clone(), directory.clone(), access.clone(), outbound.clone());
-    let registry = Registry::new(mesh.clone(), directory.clone(), access.clone(), outbound);
+    let registry = Registry::new(mesh.clone(), store.clone(), directory.clone(), access.clone(), outbound);
     let election = Election::new(me, cluster.clone());
-    let decision = Decision::new(election.clone(), mesh.clone(), directory.clone(), access.clone());
+    let decision = Decision::new(election.clone(), mesh.clone(), directory.clone(), registry.clone(), access.clone());
     let monitor = Monitor::new(mesh.clone(), directory.clone(), access.clone(), election, &tasks);
     Services { access, mesh, directory, live, mailboxes, tasks, decision, registry, monitor }
 }

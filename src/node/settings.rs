@@ -119,6 +119,9 @@ pub struct Settings {
     /// How long an ephemeral agent is kept after it goes down
     #[arg(long, env = "A2A_EPHEMERAL_LIFE", default_value = "60s", value_parser = span, help_heading = "Limits")]
     pub ephemeral_life: Duration,
+    /// How often the cards and tool lists that came from a URL are read again
+    #[arg(long, env = "A2A_REFRESH_INTERVAL", default_value = "5m", value_parser = span, help_heading = "Limits")]
+    pub refresh_interval: Duration,
     /// How long ended tasks and unconfirmed durable messages are kept
     #[arg(long, env = "A2A_RETENTION", default_value = "7d", value_parser = span, help_heading = "Limits")]
     pub retention: Duration,

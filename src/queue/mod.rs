@@ -4,11 +4,13 @@ mod absences;
 mod batcher;
 mod listeners;
 mod room;
+mod stale;
 
 pub use absences::Absences;
 pub use batcher::{Batcher, Job};
 pub use listeners::Listeners;
 pub use room::Room;
+pub use stale::Stale;
 
 use std::time::Duration;
 

@@ -1,105 +1,156 @@
-//! Agents that join by their card. Each is stood for by a relay on one of the nodes, which is a socket client like
-//! any other. So its tasks wait, move and recover just as a socket agent's do.
+//! One place in which to find agents, MCP servers, endpoints and skills. The agents are the directory's.
 
-use std::{
-    hash::BuildHasher,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+mod fields;
+mod index;
+mod item;
+mod refresh;
+mod relays;
+mod remote;
+mod services;
+mod shelf;
+mod skills;
 
-use foldhash::{HashSet, quality::FixedState};
-use parking_lot::Mutex;
+use std::sync::Arc;
+
+use index::Index;
+pub use index::{Page, Search};
+pub use item::Item;
+use relays::Relays;
+pub use remote::{CardSource, RemoteAgent};
+pub use services::ToolSource;
+use shelf::Shelf;
+pub use skills::Upload;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    access::Access,
-    client::{
-        Client,
-        a2a::{Remote, fetch_card, relay},
-        outbound::Outbound,
+    access::{Access, Action},
+    client::outbound::Outbound,
+    directory::{self, Directory},
+    mesh::{Mesh, Topic},
+    model::{
+        Code, Error, Result,
+        catalog::{Key, Kind, Service, Skill, Trouble},
+        excerpt,
+        user::Identity,
     },
-    directory::Directory,
-    mesh::Mesh,
-    model::{AgentId, Error, Result, UserId, a2a::Card, agent::AgentSpec},
-    queue::every,
+    queue::{Listeners, Stale},
+    store::Store,
 };
 
-const CHECK: Duration = Duration::from_millis(500);
-
 pub struct Registry {
-    mesh: Arc<Mesh>,
     directory: Arc<Directory>,
     access: Arc<Access>,
+    store: Arc<dyn Store>,
     outbound: Outbound,
-    /// Where this node can reach itself, and what ends its relays.
-    home: OnceLock<(String, CancellationToken)>,
-    starting: Mutex<HashSet<AgentId>>,
+    relays: Arc<Relays>,
+    services: Arc<Shelf<Service>>,
+    skills: Arc<Shelf<Skill>>,
+    /// By the uid of what is in trouble.
+    troubles: Arc<Shelf<Trouble>>,
+    /// Built at the first search. Its lock is the queue of searches.
+    index: Arc<tokio::sync::Mutex<Index>>,
+    unindexed: Stale<Key>,
+    /// Unpacking takes a whole core, so only one archive is open at a time.
+    unpacking: Arc<Semaphore>,
+    /// An entry was written or removed.
+    pub changes: Listeners<Key>,
 }
 
 impl Registry {
-    pub fn new(mesh: Arc<Mesh>, directory: Arc<Directory>, access: Arc<Access>, outbound: Outbound) -> Arc<Self> {
-        Arc::new(Self { mesh, directory, access, outbound, home: OnceLock::new(), starting: Mutex::default() })
-    }
-
-    pub async fn fetch_card(&self, url: &str) -> Result<String> {
-        fetch_card(&self.outbound, url).await
-    }
-
-    /// Registers the agent that a card describes, or replaces the user's own such agent with that id.
-    pub async fn add(&self, owner: &UserId, id: AgentId, card: &str) -> Result<AgentSpec> {
-        let own = self.directory.entry(id.as_str()).filter(|known| known.profile.owner == *owner);
-        if own.is_some_and(|own| !own.profile.agent.is_remote()) {
-            return Err(Error::field(
-                "serviceId",
-                format!("`{id}` is a socket agent; remove it first, or choose another id"),
-            ));
-        }
-        let agent = AgentSpec { remote: Some(true), ..AgentSpec::from_card(id, card)? };
-        self.start_relay(owner, &agent).await.map(|()| agent)
-    }
-
-    /// Why the router may not call the agent of a card, if that shows without resolving its name.
-    pub fn obstacle(&self, card: &str) -> Option<Error> {
-        Card::parse(card).and_then(|card| self.outbound.check(&card.interface()?.url)).err()
-    }
-
-    /// Relays for the remote agents that have no relay, and that fall to this node, until `stop`.
-    pub fn keep_relaying(self: &Arc<Self>, own_url: String, stop: CancellationToken) {
-        let (this, mut ticker) = (self.clone(), every(CHECK));
-        _ = self.home.set((own_url, stop.clone()));
-        tokio::spawn(stop.run_until_cancelled_owned(async move {
-            loop {
-                ticker.tick().await;
-                let nodes: Vec<_> = this.mesh.peers().into_iter().chain([this.mesh.me()]).collect();
-                for profile in this.directory.remote_and_down() {
-                    // Every node works out the same one, which spreads the agents without any talk.
-                    let chosen = nodes.iter().max_by_key(|node| FixedState::default().hash_one((node, profile.id())));
-                    if chosen == Some(&this.mesh.me())
-                        && !this.mesh.was_paused()
-                        && this.starting.lock().insert(profile.id().clone())
-                    {
-                        let this = this.clone();
-                        tokio::spawn(async move {
-                            if let Err(error) = this.start_relay(&profile.owner, &profile.agent).await {
-                                tracing::warn!("cannot relay for `{}`: {error}", profile.id());
-                                tokio::time::sleep(10 * CHECK).await;
-                            }
-                            this.starting.lock().remove(profile.id());
-                        });
-                    }
-                }
+    pub fn new(
+        mesh: Arc<Mesh>,
+        store: Arc<dyn Store>,
+        directory: Arc<Directory>,
+        access: Arc<Access>,
+        outbound: Outbound,
+    ) -> Arc<Self> {
+        let (index, unindexed, changes) = Default::default();
+        let registry = Arc::new(Self {
+            services: Shelf::new("service", Topic::Services, &mesh, &store),
+            skills: Shelf::new("skill", Topic::Skills, &mesh, &store),
+            troubles: Shelf::new("trouble", Topic::Troubles, &mesh, &store),
+            relays: Relays::new(mesh, directory.clone(), access.clone(), outbound.clone()),
+            unpacking: Semaphore::new(1).into(),
+            directory,
+            access,
+            store,
+            outbound,
+            index,
+            unindexed,
+            changes,
+        });
+        let this = registry.clone();
+        registry.directory.events.add(move |event| match event {
+            directory::Event::Profile(id) => this.changed(Key::new(Kind::Agent, id.as_str())),
+            directory::Event::Up(presence) | directory::Event::Down(presence) => {
+                this.unindexed.mark(|| Key::new(Kind::Agent, presence.id().as_str()))
             }
-        }));
+            directory::Event::Activity => {}
+        });
+        let this = registry.clone();
+        registry.services.changes.add(move |service| this.changed(Key::new(service.kind, &service.label.id)));
+        let this = registry.clone();
+        registry.skills.changes.add(move |skill| this.changed(Key::new(Kind::Skill, &skill.label.id)));
+        registry
     }
 
-    async fn start_relay(&self, owner: &UserId, agent: &AgentSpec) -> Result<()> {
-        let (own_url, stop) = self.home.get().cloned().ok_or_else(|| Error::unavailable("the node is starting"))?;
-        let remote = Remote::new(self.outbound.clone(), &Card::parse(agent.card.as_deref().unwrap_or_default())?)?;
-        // The token works once, so a relay that loses its socket ends, and is started afresh from the directory.
-        let (client, events) = Client::connect(&[own_url], &self.access.tokens.lend(owner).await).await?;
-        client.start(agent).await?;
-        let id = agent.id.clone();
-        tokio::spawn(stop.run_until_cancelled_owned(async move { relay(client, events, id.as_str(), remote).await }));
-        Ok(())
+    pub async fn open(&self) -> Result<()> {
+        tokio::try_join!(self.services.open(), self.skills.open(), self.troubles.open()).map(drop)
     }
+
+    /// Relays for the remote agents that fall to this node, until `stop`.
+    pub fn keep_relaying(&self, own_url: String, stop: CancellationToken) {
+        self.relays.keep(own_url, stop);
+    }
+
+    fn changed(&self, key: Key) {
+        self.changes.tell(&key);
+        self.unindexed.mark(|| key);
+    }
+
+    /// Whoever asks.
+    pub fn item(&self, Key { id, kind }: &Key) -> Option<Item> {
+        match kind {
+            Kind::Agent => self.directory.entry(id).map(|entry| Item::Agent(entry.profile)),
+            Kind::Skill => self.skills.get(id).map(Item::Skill),
+            kind => self.services.get(id).filter(|service| service.kind == *kind).map(Item::Service),
+        }
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = Item> + use<> {
+        let services = self.services.all().into_iter().map(|(_, service)| Item::Service(service));
+        let skills = self.skills.all().into_iter().map(|(_, skill)| Item::Skill(skill));
+        self.directory.profiles().into_iter().map(Item::Agent).chain(services).chain(skills)
+    }
+
+    /// The entry, if `who` may do this to it.
+    pub fn find(&self, who: &Identity, action: Action, kind: Kind, id: &str) -> Result<Item> {
+        let item = self.item(&Key::new(kind, id)).ok_or_else(|| Error::unknown(kind, id))?;
+        self.access.check(who, action, &item).map(|()| item)
+    }
+
+    /// The MCP server, the endpoint or the remote agent with this id.
+    pub fn find_service(&self, who: &Identity, action: Action, id: &str) -> Result<Item> {
+        let item = self.services.get(id).map(Item::Service).or_else(|| self.item(&Key::new(Kind::Agent, id)));
+        let missing = || Code::NotFound.because(format!("there is no service `{}`", excerpt(id, 128)));
+        let item = item.filter(|item| self.access.allows(Some(who), Action::Find, item)).ok_or_else(missing)?;
+        if !item.is_service() {
+            return Err(Code::NotFound.because(format!("`{id}` is a socket agent, not a service; see `agent.remove`")));
+        }
+        self.access.check(who, action, &item).map(|()| item)
+    }
+
+    fn check_free(&self, id: &str) -> Result<()> {
+        if self.services.get(id).is_some() || self.directory.entry(id).is_some() { Err(taken(id)) } else { Ok(()) }
+    }
+
+    /// Why its card or its tools could not be read the last time.
+    pub fn trouble(&self, item: &Item) -> Option<Arc<Trouble>> {
+        self.troubles.get(&item.uid().to_string())
+    }
+}
+
+fn taken(id: &str) -> Error {
+    Code::AlreadyExists.because(format!("the id `{id}` is taken"))
 }

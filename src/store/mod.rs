@@ -10,6 +10,7 @@ mod sqlite;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
     mongo::{MongoSettings, MongoStore},
@@ -19,6 +20,7 @@ use crate::model::{
     Address, AgentId, AgentKey, ContextId, Error, NodeId, Result, TaskId, Timestamp, UserId,
     a2a::TaskState,
     agent::Profile,
+    json,
     letter::{Fate, Letter, LetterId, MessageId},
     task::{Event, TaskBrief, TaskRecord},
     user::User,
@@ -51,7 +53,7 @@ pub struct Beat {
 }
 
 #[async_trait]
-pub trait Store: Users + Profiles + Mail + Tasks {
+pub trait Store: Users + Profiles + Mail + Tasks + Records {
     /// Whether the last call got an answer.
     fn is_healthy(&self) -> bool;
 
@@ -77,7 +79,7 @@ pub trait Users: Send + Sync {
 #[async_trait]
 pub trait Profiles: Send + Sync {
     /// Writes each profile, unless the stored one has another owner or a higher generation. A stored incarnation
-    /// is kept. Returns what is then stored for those ids, in any order.
+    /// is kept, with its time. Returns what is then stored for those ids, in any order.
     async fn claim_profiles(&self, profiles: &[Profile]) -> Result<Vec<Profile>>;
 
     /// A page in the order of ids.
@@ -198,6 +200,52 @@ pub trait Tasks: Send + Sync {
     async fn claim_context(&self, agent: &AgentKey, context: &ContextId, user: &UserId) -> Result<UserId>;
 
     async fn forget_contexts(&self, agents: &[AgentKey]) -> Result<()>;
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Record {
+    pub id: String,
+    /// Another at each write.
+    pub stamp: i64,
+    pub json: String,
+}
+
+/// What is read whole and changes seldom: JSON by its kind and id, and bytes by their key.
+#[async_trait]
+pub trait Records: Send + Sync {
+    /// Writes a `new` stamp and JSON, or else deletes, if the stored stamp is `old`. Says whether it was.
+    async fn swap_record(&self, kind: &str, id: &str, old: Option<i64>, new: Option<(i64, String)>) -> Result<bool>;
+
+    async fn records(&self, kind: &str, ids: &[String]) -> Result<Vec<Record>>;
+
+    /// A page in the order of ids.
+    async fn records_after(&self, kind: &str, after: &str, limit: usize) -> Result<Vec<Record>>;
+
+    /// A blob never changes, so one whose key is taken is left out. Together they are at most 15 MiB.
+    async fn put_blobs(&self, blobs: Vec<(String, Vec<u8>)>) -> Result<()>;
+
+    async fn blobs(&self, keys: &[String]) -> Result<Vec<(String, Vec<u8>)>>;
+
+    async fn delete_blobs(&self, keys: &[String]) -> Result<()>;
+}
+
+/// Replaces a record with what `change` makes of it, and tries again whenever another writer came between.
+pub async fn amend<T: Serialize + DeserializeOwned>(
+    store: &dyn Store,
+    kind: &str,
+    id: &str,
+    mut change: impl FnMut(Option<T>) -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    const TRIES: usize = 50;
+    for _ in 0..TRIES {
+        let old = store.records(kind, &[id.to_owned()]).await?.pop();
+        let new = change(old.as_ref().map(|old| json::parse(&old.json, kind)).transpose()?)?;
+        let stamped = new.as_ref().map(|new| (rand::random(), json::encode(new)));
+        if (old.is_none() && new.is_none()) || store.swap_record(kind, id, old.map(|old| old.stamp), stamped).await? {
+            return Ok(new);
+        }
+    }
+    Err(Error::unavailable(format!("the {kind} is being changed too often; try again")))
 }
 
 /// How much [`Tasks::events`] reads at once.

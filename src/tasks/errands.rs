@@ -84,8 +84,16 @@ impl Desks {
         self.errands.submit(address, errand, self, Self::run_all)
     }
 
+    fn reconcile_later(self: &Arc<Self>, address: Address) {
+        let this = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(RETRY).await;
+            drop(this.run_here(address, Errand::Reconcile));
+        });
+    }
+
     async fn run_all(self: Arc<Self>, address: Address, errands: Vec<Errand>) -> Result<Vec<Result<Vec<TaskId>>>> {
-        let presence = self.directory.at(address);
+        let presence = self.directory.still_at(address).await.inspect_err(|_| self.reconcile_later(address))?;
         let Some((presence, seat)) = presence.as_ref().and_then(|presence| Some((presence, presence.seat.as_ref()?)))
         else {
             return Ok(vec![Ok(Vec::new()); errands.len()]);
@@ -102,11 +110,7 @@ impl Desks {
         };
         if desk.work(&errands).await.is_err() {
             // A take may have been stored although it failed.
-            let this = self.clone();
-            tokio::spawn(async move {
-                tokio::time::sleep(RETRY).await;
-                drop(this.run_here(address, Errand::Reconcile));
-            });
+            self.reconcile_later(address);
         }
         self.directory.show_load(presence, desk.load() as u32, desk.began);
         let list = |errand: &Errand| match errand {

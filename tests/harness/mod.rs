@@ -1,6 +1,7 @@
 //! Starts routers for a test, and talks to them.
 
 mod peer;
+pub mod programs;
 
 use std::time::Duration;
 
@@ -142,6 +143,21 @@ pub async fn fetch(request: reqwest::RequestBuilder) -> (u16, Value) {
 pub async fn get(node: &Node, path: &str, token: Option<&str>) -> (u16, Value) {
     let request = http().get(format!("{}{path}", node.url()));
     fetch(token.into_iter().fold(request, reqwest::RequestBuilder::bearer_auth)).await
+}
+
+/// `route` is a verb, and a path below the project and location.
+pub async fn try_registry(node: &Node, token: &str, route: &str, body: Value) -> (u16, Value) {
+    let (verb, path) = route.split_once(' ').unwrap();
+    let url = format!("{}/v1/projects/p/locations/l/{path}", node.url());
+    let request = http().request(verb.parse().unwrap(), url).bearer_auth(token);
+    fetch(if body.is_null() { request } else { request.json(&body) }).await
+}
+
+/// The answer to a call that must work.
+pub async fn registry(node: &Node, token: &str, route: &str, body: Value) -> Value {
+    let (status, answer) = try_registry(node, token, route, body).await;
+    assert_eq!(status, 200, "{route}: {answer}");
+    answer
 }
 
 pub async fn state(node: &Node, token: Option<&str>) -> Value {

@@ -13,11 +13,7 @@ use sha2::{Digest, Sha256};
 use super::{Refusal, asks_for_current, respond, text};
 use crate::{
     api::{Api, ApiSettings, http::Caller},
-    model::{
-        Result, Timestamp,
-        a2a::Card,
-        agent::{Profile, Skill},
-    },
+    model::{Result, Timestamp, a2a::Card, agent::Profile},
 };
 
 const USUAL_MODES: [&str; 2] = ["text/plain", "application/json"];
@@ -63,35 +59,18 @@ pub async fn serve(
 pub fn render(settings: &ApiSettings, profile: &Profile, current: bool) -> Value {
     let (agent, url) = (&profile.agent, settings.agent_url(profile.id()));
     let given = agent.card.as_deref().and_then(|card| Card::parse(card).ok());
-    let filled = |text: Option<&String>, usual: &str| {
-        text.filter(|text| !text.trim().is_empty()).map_or(usual, String::as_str).to_owned()
-    };
-    let description = filled(agent.description.as_ref(), &agent.name);
     let modes = |modes: Option<&Vec<String>>| {
         modes.filter(|modes| !modes.is_empty()).map_or(json!(USUAL_MODES), |modes| json!(modes))
     };
 
-    let implied = [Skill {
-        id: agent.id.to_string(),
-        name: agent.name.clone(),
-        description: description.clone(),
-        ..Skill::default()
-    }];
-    let skills = agent.skills.as_deref().filter(|skills| !skills.is_empty()).unwrap_or(&implied);
-    let complete = |(skill, number): (&Skill, u32)| {
-        let id = filled(Some(&skill.id), &format!("skill-{number}"));
-        let name = filled(Some(&skill.name), &id);
-        let tags = if skill.tags.is_empty() { vec![name.to_lowercase()] } else { skill.tags.clone() };
-        Skill { description: filled(Some(&skill.description), &name), id, name, tags, ..skill.clone() }
-    };
     let interface = |binding, version| json!({"url": url, "protocolBinding": binding, "protocolVersion": version});
     let public = &settings.public_url;
     let target =
         format!("{}:{}", public.host_str().unwrap_or_default(), public.port_or_known_default().unwrap_or_default());
     let mut card = json!({
         "name": agent.name,
-        "description": description,
-        "version": filled(given.as_ref().and_then(|card| card.version.as_ref()), "1.0.0"),
+        "description": agent.described(),
+        "version": Card::version_of(given.as_ref()),
         "supportedInterfaces": [
             interface("JSONRPC", "1.0"),
             interface("HTTP+JSON", "1.0"),
@@ -104,7 +83,7 @@ pub fn render(settings: &ApiSettings, profile: &Profile, current: bool) -> Value
         "securityRequirements": [{"schemes": {"bearer": {"list": []}}}],
         "defaultInputModes": modes(given.as_ref().and_then(|card| card.default_input_modes.as_ref())),
         "defaultOutputModes": modes(given.as_ref().and_then(|card| card.default_output_modes.as_ref())),
-        "skills": skills.iter().zip(1..).map(complete).collect::<Vec<_>>(),
+        "skills": agent.complete_skills(),
     });
     if let Some(extensions) = given.as_ref().and_then(Card::extensions) {
         card["capabilities"]["extensions"] = json!(extensions);

@@ -41,7 +41,9 @@ pub async fn serve(
     let mut id = "null".to_owned();
     let answer = async {
         let (who, (head, body)) = (caller?.required()?, request.into_parts());
-        let (text, invalid) = (read_body(&head, body).await?, |fault: &str| Code::InvalidRequest.because(fault));
+        let (text, invalid) = (read_body(&head, body, crate::model::limits::FRAME_BYTES).await?, |fault: &str| {
+            Code::InvalidRequest.because(fault)
+        });
         let envelope = json::parse::<Envelope>(if json::is_array(&text) { "0" } else { &text }, "");
         let envelope = envelope.map_err(|error| {
             if error.code == Code::InvalidJson { error } else { invalid("a request is one JSON object") }

@@ -16,7 +16,7 @@ use crate::{
             Dialect, HookConfig, Operation, Query, Role, SendRequest, StreamEvent, Task, TaskPage, TaskState,
             check_parts,
         },
-        command, excerpt,
+        excerpt,
         json::{self, Json},
         task::{Extras, TaskRecord},
         user::Identity,
@@ -57,7 +57,7 @@ impl Call {
         asks_for_current(head)?;
         let (agent, key) =
             (api.services.callee(&who, agent)?, parse_given("Idempotency-Key", text(head, "idempotency-key"))?);
-        let traceparent = text(head, "traceparent").filter(|text| command::is_traceparent(text)).map(str::to_owned);
+        let traceparent = crate::api::http::traceparent(head);
         let extensions = text(head, "a2a-extensions").or(text(head, "x-a2a-extensions"));
         let extensions = extensions.map(|list| list.split(',').map(|uri| uri.trim().to_owned()).collect());
         Ok(Self { api, who, agent, dialect, key, traceparent, extensions })

@@ -17,10 +17,12 @@ use crate::{
     api::{Api, http::Caller},
     model::{
         Code, Result,
-        a2a::{Dialect, Operation},
+        a2a::{Dialect, HookConfig, Operation, Query, SendRequest, StreamEvent, Task, TaskPage},
         json::{self, Json},
     },
 };
+
+use crate::api::openapi::Routes;
 
 const MEDIA_TYPE: &str = "application/a2a+json";
 
@@ -40,7 +42,7 @@ pub async fn serve(
     let (operation, ids) =
         routed.ok_or_else(|| Code::UnknownCommand.because("A2A has no operation at this verb and path"))?;
 
-    let body = read_body(&head, body).await?;
+    let body = read_body(&head, body, crate::model::limits::FRAME_BYTES).await?;
     let mut params: BTreeMap<String, Json> =
         if body.trim().is_empty() { BTreeMap::new() } else { json::parse(&body, "")? };
     let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
@@ -62,4 +64,24 @@ pub async fn serve(
             response
         }
     })
+}
+
+pub fn describe(routes: &mut Routes) {
+    for operation in Operation::all() {
+        let (verb, path) = operation.route();
+        let first = if path.contains("/pushNotificationConfigs") { "{taskId}" } else { "{id}" };
+        let route = format!("{verb} /a2a/{{agent}}/{}", path.replacen('*', first, 1).replace('*', "{id}"));
+        let it = routes.describe(&route, operation.name(false));
+        match operation {
+            Operation::Send => it.takes::<SendRequest>().gives::<StreamEvent>(),
+            Operation::Stream => it.takes::<SendRequest>().gives_as::<StreamEvent>("text/event-stream"),
+            Operation::Subscribe => it.gives_as::<StreamEvent>("text/event-stream"),
+            Operation::Get => it.query::<Query>().gives::<Task>(),
+            Operation::Cancel => it.gives::<Task>(),
+            Operation::List => it.query::<Query>().gives::<TaskPage>(),
+            Operation::CreateHook => it.takes::<HookConfig>().gives::<HookConfig>(),
+            Operation::GetHook => it.gives::<HookConfig>(),
+            Operation::ListHooks | Operation::DeleteHook | Operation::Card => it.gives::<Json>(),
+        };
+    }
 }

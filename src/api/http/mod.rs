@@ -1,5 +1,6 @@
 //! The plain HTTP reads, and what every request passes through.
 
+mod body;
 mod gate;
 mod manifest;
 
@@ -8,11 +9,11 @@ use std::sync::Arc;
 use axum::{
     Json,
     extract::{Query, State, rejection::QueryRejection},
-    http::{HeaderValue, StatusCode, header},
+    http::header,
     response::{IntoResponse, Response},
 };
+pub use body::{read_body, respond, text, traceparent};
 pub use gate::{Caller, Origins, Readiness, admit, cors, readyz};
-pub use manifest::manifest;
 use serde::Deserialize;
 
 use super::Api;
@@ -23,13 +24,26 @@ use crate::model::{
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.code.in_a2a().http).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = (status, Json(self)).into_response();
-        if status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
-        response
+        respond(self.code.in_a2a().http, crate::model::json::encode(&self))
     }
+}
+
+pub fn routes(routes: &mut super::openapi::Routes) {
+    let any = |it: super::openapi::Described| _ = it.open().gives::<crate::model::json::Json>();
+    any(routes.add("GET /", "The manifest", manifest::manifest));
+    any(routes.add(
+        "GET /api/agent/manifest",
+        "Endpoints, limits, and each socket command's schema",
+        manifest::manifest,
+    ));
+    any(routes.add("GET /api/agent/conversation", "The `state` document", conversation));
+    routes
+        .add("GET /api/agent/directory", "A page of the directory", directory)
+        .open()
+        .query::<Listing>()
+        .gives::<DirectoryPage>();
+    routes.describe("GET /healthz", "Whether the process serves").open().gives_as::<String>("text/plain");
+    routes.describe("GET /readyz", "Whether the node should get traffic").open().gives_as::<String>("text/plain");
 }
 
 /// Turns a faulty query string into our own error.
@@ -42,7 +56,7 @@ pub async fn conversation(State(api): State<Arc<Api>>, Caller(viewer): Caller) -
     Ok(([(header::CONTENT_TYPE, "application/json")], api.services.monitor.state(viewer.as_deref())))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 pub struct Listing {
     mode: Option<DirectoryMode>,
     limit: Option<usize>,

@@ -38,7 +38,7 @@ pub struct Remote {
 /// The text of the card at `url`, which is the card's own URL or its agent's.
 pub async fn fetch_card(outbound: &Outbound, url: &str) -> Result<String> {
     let known = |name| format!("{}/.well-known/{name}.json", url.trim_end_matches('/'));
-    let places = if url.ends_with(".json") {
+    let places = if url.split('?').next().is_some_and(|path| path.ends_with(".json")) {
         vec![url.to_owned()]
     } else {
         vec![known("agent-card"), known("agent"), url.to_owned()]
@@ -47,10 +47,10 @@ pub async fn fetch_card(outbound: &Outbound, url: &str) -> Result<String> {
         let request = outbound.request(Method::GET, &place)?.header("a2a-version", "1.0").timeout(CARD_TIMEOUT);
         let response = request.send().await.map_err(outbound::failure)?;
         if response.status().is_success() {
-            return Ok(String::from_utf8_lossy(&outbound::read(response, limits::PROFILE_BYTES).await?).into_owned());
+            return crate::model::text::decode(&outbound::read(response, limits::PROFILE_BYTES).await?, "the card");
         }
     }
-    Err(Code::InvalidCommand.because(format!("there is no agent card at {url}")))
+    Err(Code::InvalidCommand.because("there is no agent card at that URL"))
 }
 
 impl Remote {

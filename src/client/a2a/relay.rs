@@ -1,4 +1,4 @@
-//! Stands on a socket for an A2A agent that has a URL. `connect` and the registry both run this.
+//! Stands on a socket for A2A agents that have a URL. `connect` and the registry both run this.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -41,47 +41,78 @@ struct Note {
     data: Option<Json>,
 }
 
-/// Relays for agent `id`, which `client` has started, until it is stopped, removed or replaced.
-pub async fn relay(client: Client, mut events: mpsc::Receiver<Event>, id: &str, remote: Remote) {
-    let (remote, mut work, mut open) =
-        (Arc::new(remote), JoinSet::new(), HashMap::<String, mpsc::Sender<Given>>::new());
-    let (notes, noted) = mpsc::channel(QUEUE);
-    work.spawn(pass_notes(client.clone(), id.to_owned(), remote.clone(), noted));
+/// What is in progress for one agent. It is all dropped when the agent is stopped, removed or replaced.
+#[derive(Default)]
+struct Stand {
+    work: JoinSet<()>,
+    tasks: HashMap<String, mpsc::Sender<Given>>,
+    notes: Option<mpsc::Sender<(Note, Arc<Remote>)>>,
+}
+
+/// Relays for the agents that `client` starts. `remote_of` says where one is. When one is stopped, removed or replaced,
+/// `goes_on` says whether to go on with the others.
+pub async fn relay(
+    client: Client,
+    mut events: mpsc::Receiver<Event>,
+    remote_of: impl Fn(&str) -> Result<Remote>,
+    goes_on: impl Fn() -> bool,
+) {
+    let mut stands = HashMap::<String, Stand>::new();
     while let Some(event) = events.recv().await {
         let Event::Frame(frame) = event else { continue };
+        let id = frame.get("target").unwrap_or(&frame["to"]).as_str().unwrap_or_default();
         match frame["type"].as_str() {
+            Some("agent.stopped" | "agent.replaced") if goes_on() => _ = stands.remove(id),
             Some("agent.stopped" | "agent.replaced") => return,
             Some("a2a.message.direct" | "a2a.resource.deliver") => {
-                let Ok(note) = frame.parse() else { continue };
-                // A durable one that finds no room comes again.
-                if let Err(TrySendError::Full(Note { from: Some(from), message_id: None, .. })) = notes.try_send(note) {
-                    answer(&client, id, &from, Err(Code::RecipientBusy.because(format!("{QUEUE} others are waiting"))))
-                        .await;
+                if let (Ok(note), Ok(remote)) = (frame.parse(), remote_of(id)) {
+                    stands.entry(id.to_owned()).or_default().take_note(&client, id, note, remote.into()).await;
                 }
             }
             Some("a2a.processing.start" | "a2a.task.cancel") => {
-                let Ok(mut given) = frame.parse::<Given>() else { continue };
-                while work.try_join_next().is_some() {}
-                if open.len() == open.capacity() {
-                    open.retain(|_, task| !task.is_closed());
+                if let (Ok(given), Ok(remote)) = (frame.parse(), remote_of(id)) {
+                    stands.entry(id.to_owned()).or_default().take_task(&client, given, remote.into()).await;
                 }
-                if let Some(task) = open.get(&given.task_id) {
-                    let Err(mpsc::error::SendError(back)) = task.send(given).await else { continue };
-                    given = back;
-                }
-                let (task, inbox) = mpsc::channel(QUEUE);
-                open.insert(given.task_id.clone(), task);
-                work.spawn(Relayed::run(client.clone(), remote.clone(), given, inbox));
             }
             _ => {}
         }
     }
 }
 
+impl Stand {
+    async fn take_note(&mut self, client: &Client, id: &str, note: Note, remote: Arc<Remote>) {
+        let notes = self.notes.get_or_insert_with(|| {
+            let (notes, noted) = mpsc::channel(QUEUE);
+            self.work.spawn(pass_notes(client.clone(), id.to_owned(), noted));
+            notes
+        });
+        // A durable one that finds no room comes again.
+        if let Err(TrySendError::Full((Note { from: Some(from), message_id: None, .. }, _))) =
+            notes.try_send((note, remote))
+        {
+            answer(client, id, &from, Err(Code::RecipientBusy.because(format!("{QUEUE} others are waiting")))).await;
+        }
+    }
+
+    async fn take_task(&mut self, client: &Client, mut given: Given, remote: Arc<Remote>) {
+        while self.work.try_join_next().is_some() {}
+        if self.tasks.len() == self.tasks.capacity() {
+            self.tasks.retain(|_, task| !task.is_closed());
+        }
+        if let Some(task) = self.tasks.get(&given.task_id) {
+            let Err(mpsc::error::SendError(back)) = task.send(given).await else { return };
+            given = back;
+        }
+        let (task, inbox) = mpsc::channel(QUEUE);
+        self.tasks.insert(given.task_id.clone(), task);
+        self.work.spawn(Relayed::run(client.clone(), remote, given, inbox));
+    }
+}
+
 /// A2A has only calls, so each note becomes one, and what the agent says goes back to the sender.
-async fn pass_notes(client: Client, id: String, remote: Arc<Remote>, mut notes: mpsc::Receiver<Note>) {
+async fn pass_notes(client: Client, id: String, mut notes: mpsc::Receiver<(Note, Arc<Remote>)>) {
     let mut confirmed = VecDeque::new();
-    while let Some(Note { from, message_id, text, data }) = notes.recv().await {
+    while let Some((Note { from, message_id, text, data }, remote)) = notes.recv().await {
         // One that waited here for long has been delivered again meanwhile.
         if message_id.as_ref().is_some_and(|message_id| confirmed.contains(message_id)) {
             continue;

@@ -31,6 +31,8 @@ impl Code {
             Self::UnknownAgent | Self::UnknownAddress | Self::UnknownMessage => {
                 (-32000, 404, missing, "AGENT_NOT_FOUND")
             }
+            Self::NotFound => (-32000, 404, missing, "NOT_FOUND"),
+            Self::AlreadyExists => (-32000, 409, ("ALREADY_EXISTS", 6), "ALREADY_EXISTS"),
             Self::TooLarge => (-32600, 413, ("RESOURCE_EXHAUSTED", 8), "TOO_LARGE"),
             Self::QuotaExceeded | Self::RecipientBusy => (-32000, 429, ("RESOURCE_EXHAUSTED", 8), "BUSY"),
             Self::AgentOffline => (-32603, 503, ("UNAVAILABLE", 14), "AGENT_OFFLINE"),

@@ -1,11 +1,13 @@
 //! A2A 1.0's messages, artifacts and tasks, in its JSON.
 
 mod card;
+mod card_faults;
 mod dialect;
 mod fault;
 mod operation;
 
-pub use card::{Binding, Card, Interface};
+pub use card::{Binding, Card, Interface, Offer};
+pub use card_faults::card_faults;
 pub use dialect::Dialect;
 pub use fault::DOMAIN;
 pub use operation::{
@@ -177,17 +179,18 @@ impl Artifact {
 }
 
 #[skip_serializing_none]
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TaskStatus {
     pub state: TaskState,
     pub message: Option<Message>,
     /// Other agents write times in many ways, and none of them is worth failing a task for.
     #[serde(default, deserialize_with = "serde_with::As::<serde_with::DefaultOnError>::deserialize")]
+    #[schemars(with = "Option<Timestamp>")]
     pub timestamp: Option<Timestamp>,
 }
 
 #[skip_serializing_none]
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
     pub id: TaskId,

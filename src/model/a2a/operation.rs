@@ -61,6 +61,10 @@ const NAMES: [(Operation, &str, &str, &str, &str); 11] = [
 ];
 
 impl Operation {
+    pub fn all() -> impl Iterator<Item = Self> {
+        NAMES.iter().map(|row| row.0)
+    }
+
     /// With whether the name is 0.3's.
     pub fn named(name: &str) -> Option<(Self, bool)> {
         NAMES.iter().find(|row| row.1 == name || row.2 == name).map(|row| (row.0, row.2 == name))
@@ -95,7 +99,7 @@ impl Operation {
 }
 
 #[skip_serializing_none]
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct SendRequest {
     pub message: Message,
     pub configuration: Option<SendConfiguration>,
@@ -103,7 +107,7 @@ pub struct SendRequest {
 }
 
 #[skip_serializing_none]
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SendConfiguration {
     #[serde(alias = "accepted_output_modes")]
@@ -118,7 +122,7 @@ pub struct SendConfiguration {
 
 /// The parameters of the operations that only read or cancel. A query string gives them all as text.
 #[serde_as]
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Query {
     pub id: Option<String>,
@@ -129,9 +133,11 @@ pub struct Query {
     pub status: Option<String>,
     #[serde(alias = "history_length")]
     #[serde_as(as = "Option<PickFirst<(_, DisplayFromStr)>>")]
+    #[schemars(with = "Option<usize>")]
     pub history_length: Option<usize>,
     #[serde(alias = "page_size")]
     #[serde_as(as = "Option<PickFirst<(_, DisplayFromStr)>>")]
+    #[schemars(with = "Option<usize>")]
     pub page_size: Option<usize>,
     #[serde(alias = "page_token")]
     pub page_token: Option<String>,
@@ -139,10 +145,11 @@ pub struct Query {
     pub status_timestamp_after: Option<Timestamp>,
     #[serde(alias = "include_artifacts")]
     #[serde_as(as = "Option<PickFirst<(_, DisplayFromStr)>>")]
+    #[schemars(with = "Option<bool>")]
     pub include_artifacts: Option<bool>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TaskPage {
     pub tasks: Vec<Task>,
@@ -153,7 +160,7 @@ pub struct TaskPage {
 
 /// A push notification config.
 #[skip_serializing_none]
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HookConfig {
     #[serde(default)]
@@ -166,7 +173,7 @@ pub struct HookConfig {
 }
 
 #[skip_serializing_none]
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Authentication {
     pub scheme: String,
     pub credentials: Option<String>,
@@ -174,7 +181,7 @@ pub struct Authentication {
 
 /// One event of a stream. The first two are also the answers to SendMessage.
 #[skip_serializing_none]
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum StreamEvent {
     Task(Task),

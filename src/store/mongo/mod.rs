@@ -2,6 +2,7 @@
 
 mod mail;
 mod profiles;
+mod records;
 mod schema;
 mod tasks;
 mod users;
@@ -55,6 +56,8 @@ struct Collections {
     tasks: Collection<Document>,
     events: Collection<Document>,
     contexts: Collection<Document>,
+    records: Collection<Document>,
+    blobs: Collection<Document>,
 }
 
 pub struct MongoStore {
@@ -103,6 +106,8 @@ impl MongoStore {
                 tasks: database.collection("a2a_tasks"),
                 events: database.collection("a2a_task_events"),
                 contexts: database.collection("a2a_contexts"),
+                records: database.collection("a2a_records"),
+                blobs: database.collection("a2a_blobs"),
                 database,
             };
             schema::prepare(&db).await?;

@@ -22,9 +22,15 @@ impl Profiles for MongoStore {
                 Ok(rawdoc! {
                     "q": {"_id": profile.id().as_str(), "owner": profile.owner.as_str(), "generation": {"$lt": generation}},
                     "u": {
-                        "$set": {"agent": bson::serialize_to_raw_document_buf(&profile.agent)?, "generation": generation},
-                        "$setOnInsert": {"incarnation": profile.incarnation as i64},
-                        "$currentDate": {"startedAt": true},
+                        "$set": {
+                            "agent": bson::serialize_to_raw_document_buf(&profile.agent)?,
+                            "generation": generation,
+                            "startedAt": profile.started_at.to_string(),
+                        },
+                        "$setOnInsert": {
+                            "incarnation": profile.incarnation as i64,
+                            "createdAt": profile.created_at.to_string(),
+                        },
                     },
                     "upsert": true,
                 })

@@ -2,6 +2,7 @@
 
 mod mail;
 mod profiles;
+mod records;
 mod tasks;
 mod users;
 

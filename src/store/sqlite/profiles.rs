@@ -5,7 +5,7 @@ use rusqlite::{Row, params};
 
 use super::{SqliteStore, decoded, list, number, parsed};
 use crate::{
-    model::{AgentId, Result, agent::Profile, json},
+    model::{AgentId, Result, Timestamp, agent::Profile, json},
     store::Profiles,
 };
 
@@ -15,21 +15,34 @@ fn profile(row: &Row) -> rusqlite::Result<Profile> {
         owner: parsed(row, 1)?,
         generation: number(row, 2)?,
         incarnation: number(row, 3)?,
+        created_at: Timestamp(row.get(4)?),
+        started_at: Timestamp(row.get(5)?),
     })
 }
 
 #[async_trait]
 impl Profiles for SqliteStore {
     async fn claim_profiles(&self, profiles: &[Profile]) -> Result<Vec<Profile>> {
-        let sql = "INSERT INTO agents VALUES (?1, ?2, ?3, ?4, ?5)
-            ON CONFLICT DO UPDATE SET generation = ?3, json = ?5 WHERE owner = ?2 AND generation < ?3";
+        let sql = "INSERT INTO agents VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+            ON CONFLICT DO UPDATE SET generation = ?3, json = ?5, started_at = ?7 WHERE owner = ?2 AND generation < ?3";
         let ids: Vec<_> = profiles.iter().map(|profile| profile.id().clone()).collect();
         let profiles = profiles.to_vec();
         self.run(move |db| {
-            profiles.iter().try_for_each(|Profile { agent, owner, generation, incarnation }| {
+            profiles.iter().try_for_each(|Profile { agent, owner, generation, incarnation, created_at, started_at }| {
                 let (generation, incarnation) = (*generation as i64, *incarnation as i64);
-                db.change(sql, params![agent.id.as_str(), owner.as_str(), generation, incarnation, json::encode(agent)])
-                    .map(drop)
+                db.change(
+                    sql,
+                    params![
+                        agent.id.as_str(),
+                        owner.as_str(),
+                        generation,
+                        incarnation,
+                        json::encode(agent),
+                        created_at.0,
+                        started_at.0
+                    ],
+                )
+                .map(drop)
             })
         })
         .await?;
@@ -37,14 +50,15 @@ impl Profiles for SqliteStore {
     }
 
     async fn profiles_after(&self, after: Option<&AgentId>, limit: usize) -> Result<Vec<Profile>> {
-        let sql = "SELECT json, owner, generation, incarnation FROM agents WHERE id > ? ORDER BY id LIMIT ?";
+        let sql = "SELECT json, owner, generation, incarnation, created_at, started_at FROM agents
+            WHERE id > ? ORDER BY id LIMIT ?";
         let after = after.map_or_else(String::new, AgentId::to_string);
         self.run(move |db| db.rows(sql, params![after, limit as i64], profile)).await
     }
 
     async fn profiles(&self, ids: &[AgentId]) -> Result<Vec<Profile>> {
-        let sql =
-            "SELECT json, owner, generation, incarnation FROM agents WHERE id IN (SELECT value FROM json_each(?))";
+        let sql = "SELECT json, owner, generation, incarnation, created_at, started_at FROM agents
+            WHERE id IN (SELECT value FROM json_each(?))";
         let ids = list(ids);
         self.run(move |db| db.rows(sql, [ids], profile)).await
     }

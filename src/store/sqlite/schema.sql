@@ -10,7 +10,7 @@ CREATE TABLE nodes (
 
 CREATE TABLE agents (
   id TEXT PRIMARY KEY, owner TEXT NOT NULL, generation INTEGER NOT NULL, incarnation INTEGER NOT NULL,
-  json TEXT NOT NULL
+    json TEXT NOT NULL, created_at INTEGER NOT NULL, started_at INTEGER NOT NULL
 );
 
 -- A letter is pending for as long as it has a mailbox and a frame.
@@ -40,3 +40,8 @@ CREATE INDEX tasks_key_until ON tasks (key_until) WHERE key_until IS NOT NULL;
 
 CREATE TABLE task_events (task TEXT NOT NULL, number INTEGER NOT NULL, json TEXT NOT NULL, PRIMARY KEY (task, number));
 CREATE TABLE contexts (agent TEXT NOT NULL, id TEXT NOT NULL, user TEXT NOT NULL, PRIMARY KEY (agent, id));
+
+CREATE TABLE records (
+    kind TEXT NOT NULL, id TEXT NOT NULL, stamp INTEGER NOT NULL, json TEXT NOT NULL, PRIMARY KEY (kind, id)
+);
+CREATE TABLE blobs (key TEXT PRIMARY KEY, bytes BLOB NOT NULL);

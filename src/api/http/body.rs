@@ -1,0 +1,44 @@
+//! Reading a request's JSON, and answering with some.
+
+use std::time::Duration;
+
+use axum::{
+    body::Body,
+    http::{HeaderValue, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+
+use crate::model::{Code, Result, command::is_traceparent, json, text::decode};
+
+const BODY_TIMEOUT: Duration = Duration::from_mins(2);
+
+/// A header's value, unless it is empty.
+pub fn text<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
+    head.headers.get(name)?.to_str().ok().filter(|text| !text.is_empty())
+}
+
+pub fn traceparent(head: &Parts) -> Option<String> {
+    text(head, "traceparent").filter(|text| is_traceparent(text)).map(str::to_owned)
+}
+
+pub async fn read_body(head: &Parts, body: Body, most_bytes: usize) -> Result<String> {
+    let bytes = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, most_bytes)).await;
+    let bytes = bytes.map_err(|_| Code::InvalidRequest.because("the request's body did not arrive in time"))?;
+    let bytes = bytes.map_err(|_| Code::TooLarge.because(format!("this request is at most {most_bytes} bytes")))?;
+    if !bytes.is_empty() && text(head, "content-type").is_some_and(|kind| !kind.contains("json")) {
+        return Err(
+            Code::UnsupportedContent.because("the Content-Type must be application/json or application/a2a+json")
+        );
+    }
+    let text = decode(&bytes, "not JSON: the body")?;
+    json::check_depth(&text).map(|()| text)
+}
+
+pub fn respond(status: u16, json: String) -> Response {
+    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    let mut response = (status, [(header::CONTENT_TYPE, "application/json")], json).into_response();
+    if status == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    response
+}

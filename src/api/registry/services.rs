@@ -1,0 +1,158 @@
+//! `services`: how users add, change and remove remote agents, MCP servers and endpoints.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Call, add,
+    patch::{Mask, Naming},
+    views::{CARD, NO_SPEC, Operation, Resource, Spec, TOOLS},
+};
+use crate::{
+    access::Action,
+    api::openapi::{Nothing, Routes},
+    model::{
+        AgentId, Code, Error, Result,
+        catalog::{self, Interface, Kind, Label},
+    },
+    registry::{CardSource, Item, RemoteAgent, ToolSource},
+};
+
+const SPECS: [&str; 3] = ["agentSpec", "mcpServerSpec", "endpointSpec"];
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Creation {
+    /// For an agent, its id on the router too.
+    #[serde(alias = "service_id")]
+    service_id: AgentId,
+}
+
+/// It has exactly one of the three specs.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ServiceInput {
+    display_name: Option<String>,
+    description: Option<String>,
+    visibility: Option<crate::model::agent::Visibility>,
+    /// For an MCP server or an endpoint. An agent has those of its card.
+    interfaces: Option<Vec<Interface>>,
+    agent_spec: Option<Spec>,
+    mcp_server_spec: Option<Spec>,
+    endpoint_spec: Option<Spec>,
+}
+
+pub(super) fn routes(routes: &mut Routes) {
+    add(routes, "POST services", "Adds an agent by its card, an MCP server or an endpoint", create);
+    add(routes, "GET services/{id}", "Gets a service", async |call: Call, _: Nothing, _: Nothing| {
+        Ok(call.service(&call.registry().find_service(&call.who, Action::Find, &call.id)?))
+    });
+    add(routes, "PATCH services/{id}", "Changes a service, and reads again what it has from a URL", patch);
+    add(routes, "DELETE services/{id}", "Removes a service. An agent's open tasks fail", delete);
+}
+
+impl ServiceInput {
+    fn naming(&mut self) -> Naming {
+        Naming {
+            display_name: self.display_name.take(),
+            description: self.description.take(),
+            visibility: self.visibility,
+        }
+    }
+
+    fn spec(&mut self) -> Result<Option<(Kind, Spec)>> {
+        let specs = [self.agent_spec.take(), self.mcp_server_spec.take(), self.endpoint_spec.take()];
+        let mut given = Kind::ALL.into_iter().zip(specs).filter_map(|(kind, spec)| Some((kind, spec?)));
+        let first = given.next();
+        given.next().map_or(Ok(first), |_| Err(one_spec()))
+    }
+}
+
+fn one_spec() -> Error {
+    Code::InvalidCommand.because(format!("a service has exactly one of {}", SPECS.join(", ")))
+}
+
+fn card(Spec { kind, content, card_url }: Spec) -> Result<CardSource> {
+    match (card_url, content) {
+        _ if kind.is_some_and(|kind| kind != CARD) => {
+            Err(Error::field("agentSpec.type", format!("must be {CARD}; what has no card can be an `endpointSpec`")))
+        }
+        (Some(url), _) => Ok(CardSource::Url(url)),
+        (None, Some(card)) => Ok(CardSource::Text(card.get().to_owned())),
+        (None, None) => Err(Error::field("agentSpec", "needs `content` or `cardUrl`")),
+    }
+}
+
+fn tools(of: Kind, Spec { kind, content, .. }: Spec) -> Result<ToolSource> {
+    let content = content.filter(|content| content.get() != "{}");
+    match (of, kind.as_deref(), content) {
+        (Kind::McpServer, None | Some(TOOLS), content) => Ok(content.map_or(ToolSource::Live, ToolSource::List)),
+        (_, None | Some(NO_SPEC), None) => Ok(ToolSource::None),
+        (_, None | Some(NO_SPEC), Some(_)) => {
+            Err(Error::field(SPECS[of as usize], "has `content`, which NO_SPEC has not"))
+        }
+        (Kind::McpServer, ..) => Err(Error::field("mcpServerSpec.type", format!("must be {TOOLS} or {NO_SPEC}"))),
+        _ => Err(Error::field("endpointSpec.type", format!("must be {NO_SPEC}"))),
+    }
+}
+
+async fn create(call: Call, Creation { service_id }: Creation, mut given: ServiceInput) -> Result<Operation> {
+    let (registry, mut label) = (call.registry(), Label::new(service_id.as_str(), &call.who.user));
+    given.naming().label(&Mask::default(), &mut label)?;
+    let item = match given.spec()?.ok_or_else(one_spec)? {
+        (Kind::Agent, spec) => {
+            let Label { display_name: name, description, private, .. } = label;
+            registry
+                .add_agent(&call.who, service_id, RemoteAgent { card: card(spec)?, name, description, private })
+                .await?
+        }
+        (kind, spec) => {
+            let interfaces = given.interfaces.unwrap_or_default();
+            let service = catalog::Service { label, kind, interfaces, tools: None, live: false };
+            registry.add_service(&call.who, service, tools(kind, spec)?).await?
+        }
+    };
+    Ok(call.done(Resource::Service(call.service(&item))))
+}
+
+async fn patch(call: Call, mask: Mask, mut given: ServiceInput) -> Result<Operation> {
+    let registry = call.registry();
+    let before = registry.find_service(&call.who, Action::Manage, &call.id)?;
+    let (kind, spec) = (before.key().kind, given.spec()?);
+    let own = SPECS[kind as usize];
+    mask.check(&[&Naming::FIELDS[..], &["interfaces", own]].concat())?;
+    if spec.as_ref().is_some_and(|(given, _)| *given != kind) {
+        return Err(Code::InvalidCommand.because(format!("a service keeps its kind, and this one has `{own}`")));
+    }
+    let spec = mask.take(own, spec).flatten().map(|(_, spec)| spec);
+    let after = match &before {
+        Item::Agent(profile) => {
+            let mut agent = RemoteAgent::of(&profile.agent)?;
+            given.naming().apply(&mask, &mut agent.name, &mut agent.description, &mut agent.private)?;
+            agent.card = spec.map(card).transpose()?.unwrap_or(agent.card);
+            Some(registry.change_agent(profile, agent).await?)
+        }
+        Item::Service(before) => {
+            let mut service = catalog::Service::clone(before);
+            given.naming().label(&mask, &mut service.label)?;
+            if let Some(interfaces) = mask.take("interfaces", given.interfaces) {
+                service.interfaces = interfaces.unwrap_or_default();
+            }
+            registry.equip(&mut service, spec.map(|spec| tools(kind, spec)).transpose()?).await?;
+            registry.replace_service(before, Some(service)).await?
+        }
+        Item::Skill(_) => None,
+    };
+    let after = after.unwrap_or(before);
+    registry.note_health(&after, None).await?;
+    Ok(call.done(Resource::Service(call.service(&after))))
+}
+
+async fn delete(call: Call, _: Nothing, _: Nothing) -> Result<Operation> {
+    match call.registry().find_service(&call.who, Action::Manage, &call.id)? {
+        Item::Agent(profile) => call.api.services.remove_agent(profile).await?,
+        Item::Service(service) => _ = call.registry().replace_service(&service, None).await?,
+        Item::Skill(_) => {}
+    }
+    Ok(call.done(Resource::Empty {}))
+}

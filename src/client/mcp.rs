@@ -1,0 +1,58 @@
+//! Reads the tools of a live MCP server, over Streamable HTTP.
+
+use std::time::Duration;
+
+use rmcp::{
+    model::{PaginatedRequestParams, ProtocolVersion},
+    service::{ClientLifecycleMode, ClientServiceExt},
+    transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
+};
+
+use super::outbound::Outbound;
+use crate::model::{
+    Code, Error, Result, excerpt,
+    json::{self, Json},
+    limits,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MOST_PAGES: usize = 1000;
+
+/// A JSON list of the tools on all its pages.
+pub async fn list_tools(outbound: &Outbound, url: &str) -> Result<Json> {
+    let config = StreamableHttpClientTransportConfig::with_uri(url)
+        .max_json_response_size(limits::TOOLS_BYTES)
+        .max_sse_event_size(limits::TOOLS_BYTES);
+    let transport = StreamableHttpClientTransport::with_client(outbound.client_for(url).await?, config);
+    let lifecycle =
+        ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::V_2026_07_28], legacy_version: None };
+    let read = async {
+        let server = ().serve_with_lifecycle(transport, lifecycle).await.map_err(|error| unreadable(&error))?;
+        let (mut tools, mut cursor, mut bytes) = (Vec::new(), None, 0);
+        for _ in 0..MOST_PAGES {
+            let page = server.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await;
+            let page = page.map_err(|error| unreadable(&error))?;
+            bytes += json::encode(&page.tools).len();
+            tools.extend(page.tools);
+            cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
+            if cursor.is_none() {
+                _ = server.cancel().await;
+                return Ok(Json::of(&tools));
+            }
+            if bytes > limits::TOOLS_BYTES {
+                break;
+            }
+        }
+        let fault = format!("a tool list is at most {} bytes, on {MOST_PAGES} pages", limits::TOOLS_BYTES);
+        Err(Code::TooLarge.because(fault))
+    };
+    let late = || Code::InvalidCommand.because("the MCP server did not list its tools in time");
+    tokio::time::timeout(TIMEOUT, read).await.map_err(|_| late())?
+}
+
+fn unreadable(error: &(dyn std::error::Error + 'static)) -> Error {
+    let cause = std::iter::successors(Some(error), |cause| cause.source()).last().unwrap_or(error).to_string();
+    // The library names its own types, between brackets.
+    let cause = cause.rsplit("] error: ").next().unwrap_or_default();
+    Code::InvalidCommand.because(format!("cannot read the tools of the MCP server: {}", excerpt(cause, 300)))
+}

@@ -1,0 +1,85 @@
+//! An entry of the registry, of whichever kind.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+use crate::{
+    access::{Guarded, Target},
+    model::{
+        Timestamp,
+        agent::Profile,
+        catalog::{Key, Service, Skill},
+    },
+};
+
+#[derive(Clone)]
+pub enum Item {
+    Agent(Arc<Profile>),
+    Service(Arc<Service>),
+    Skill(Arc<Skill>),
+}
+
+impl Guarded for Item {
+    fn target(&self) -> Target<'_> {
+        match self {
+            Self::Agent(profile) => profile.target(),
+            Self::Service(service) => service.target(),
+            Self::Skill(skill) => skill.target(),
+        }
+    }
+}
+
+impl Item {
+    pub fn key(&self) -> Key {
+        let Target { kind, id, .. } = self.target();
+        Key::new(kind, id)
+    }
+
+    /// Tells it from an earlier entry with the same id.
+    pub fn uid(&self) -> Uuid {
+        match self {
+            Self::Agent(profile) => {
+                let digest = Sha256::digest(profile.key().to_string());
+                uuid::Builder::from_random_bytes(std::array::from_fn(|index| digest[index])).into_uuid()
+            }
+            Self::Service(service) => service.label.uid,
+            Self::Skill(skill) => skill.label.uid,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Agent(profile) => &profile.agent.name,
+            Self::Service(service) => service.name(),
+            Self::Skill(skill) => skill.name(),
+        }
+    }
+
+    pub fn description(&self) -> &str {
+        match self {
+            Self::Agent(profile) => profile.agent.description.as_deref().unwrap_or_default(),
+            Self::Service(service) => service.label.description.as_deref().unwrap_or_default(),
+            Self::Skill(skill) => skill.description(),
+        }
+    }
+
+    /// When it was created, and last written.
+    pub fn times(&self) -> [Timestamp; 2] {
+        match self {
+            Self::Agent(profile) => [profile.created_at, profile.started_at],
+            Self::Service(service) => [service.label.created_at, service.label.updated_at],
+            Self::Skill(skill) => [skill.label.created_at, skill.label.updated_at],
+        }
+    }
+
+    /// Whether it was added as one of the `services`.
+    pub fn is_service(&self) -> bool {
+        match self {
+            Self::Agent(profile) => profile.agent.is_remote(),
+            Self::Service(_) => true,
+            Self::Skill(_) => false,
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Adding and changing the agents that join by their card.
+
+use super::{Item, Registry};
+use crate::{
+    access::Action,
+    client::a2a::fetch_card,
+    model::{
+        AgentId, Error, Result, UserId,
+        a2a::Card,
+        agent::{AgentSpec, Profile, Visibility},
+        user::Identity,
+    },
+};
+
+pub enum CardSource {
+    Text(String),
+    /// It is read now, and again from time to time.
+    Url(String),
+}
+
+/// What a user says of a remote agent. Without a name or a description of its own, it has its card's.
+pub struct RemoteAgent {
+    pub card: CardSource,
+    pub name: Option<String>,
+    pub description: Option<String>,
+    pub private: bool,
+}
+
+impl RemoteAgent {
+    pub fn of(agent: &AgentSpec) -> Result<Self> {
+        let (card, text) = (Card::of(agent)?, || CardSource::Text(agent.card.clone().unwrap_or_default()));
+        Ok(Self {
+            card: agent.card_url.clone().map_or_else(text, CardSource::Url),
+            name: Some(agent.name.clone()).filter(|name| *name != card.name),
+            description: agent.description.clone().filter(|_| agent.description != card.description),
+            private: agent.is_private(),
+        })
+    }
+}
+
+impl Registry {
+    pub async fn add_agent(&self, who: &Identity, id: AgentId, given: RemoteAgent) -> Result<Item> {
+        self.check_free(id.as_str())?;
+        let agent = self.describe(id, given).await?;
+        self.access.check(who, Action::Register, &agent.owned_by(&who.user))?;
+        self.register(&who.user, agent).await
+    }
+
+    /// `before` is the agent as it is now. Nothing is written unless something differs.
+    pub async fn change_agent(&self, before: &Profile, given: RemoteAgent) -> Result<Item> {
+        let agent = self.describe(before.id().clone(), given).await?;
+        // Reading a card takes time, and what was removed meanwhile must not come back.
+        let now = self.directory.entry_of(&before.key()).ok_or_else(|| Error::unknown_agent(before.id()))?.profile;
+        match () {
+            () if now.agent != before.agent => Err(Error::unavailable("the agent was changed meanwhile; try again")),
+            () if now.agent == agent => Ok(Item::Agent(now)),
+            () => self.register(&before.owner, agent).await,
+        }
+    }
+
+    /// Why calls to a remote agent cannot work, if that shows without trying.
+    pub fn obstacle(&self, agent: &AgentSpec) -> Option<Error> {
+        agent.is_remote().then(|| self.relays.obstacle(agent)).flatten()
+    }
+
+    async fn describe(&self, id: AgentId, given: RemoteAgent) -> Result<AgentSpec> {
+        let (text, card_url) = match given.card {
+            CardSource::Text(text) => (text, None),
+            CardSource::Url(url) => (fetch_card(&self.outbound, &url).await?, Some(url)),
+        };
+        let agent = AgentSpec::from_card(id, &text)?;
+        Ok(AgentSpec {
+            name: given.name.unwrap_or(agent.name),
+            description: given.description.or(agent.description),
+            visibility: given.private.then_some(Visibility::Private),
+            remote: Some(true),
+            card_url,
+            ..agent
+        })
+    }
+
+    /// One that cannot be called is listed all the same, as down.
+    async fn register(&self, owner: &UserId, agent: AgentSpec) -> Result<Item> {
+        let id = agent.id.clone();
+        match self.relays.obstacle(&agent) {
+            Some(_) => self.directory.list(owner, agent).await?,
+            None => self.relays.start(owner, &agent).await?,
+        }
+        Ok(Item::Agent(self.directory.entry(id.as_str()).ok_or_else(|| Error::unknown_agent(&id))?.profile))
+    }
+}
