@@ -215,7 +215,9 @@ async fn every_path_in_the_openapi_document_is_served() {
             let (status, body) =
                 fetch(http().request(verb.to_uppercase().parse().unwrap(), url).bearer_auth(TOKEN)).await;
             assert!(
-                status != 405 && (status != 404 || body.is_object()) && !body.to_string().contains("no operation at"),
+                status != 405
+                    && !body.to_string().contains("nothing is at")
+                    && !body.to_string().contains("no operation at"),
                 "{verb} {path}"
             );
         }

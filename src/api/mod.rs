@@ -20,7 +20,7 @@ use url::Url;
 pub use ws::Sockets;
 
 use crate::{
-    model::{AgentId, path_segment},
+    model::{AgentId, Code, path_segment},
     services::Services,
 };
 
@@ -65,6 +65,10 @@ pub struct Api {
     pub readiness: Mutex<Readiness>,
 }
 
+fn unserved() -> refusal::Refusal {
+    Code::NotFound.because(format!("nothing is at this path; {} lists those that there are", openapi::PATH)).into()
+}
+
 impl Api {
     pub fn new(settings: ApiSettings, services: Services) -> Arc<Self> {
         let readiness = Mutex::new(Readiness::Refusing("the node is starting".to_owned()));
@@ -80,6 +84,7 @@ impl Api {
         mcp::routes(&mut routes, self);
         routes
             .finish(&self.settings.url(""), self.settings.token_header.as_str())
+            .fallback(async || unserved())
             .layer(http::cors(&self.settings))
             .layer(middleware::from_fn_with_state(self.clone(), http::admit))
             .route("/healthz", get("ok\n"))

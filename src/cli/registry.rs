@@ -42,18 +42,19 @@ impl Kind {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Adds an A2A agent, an MCP server or an endpoint, or changes your own with that id
+    /// Adds an A2A agent, an MCP server or an endpoint, or changes the one with that --id
     Add(Add),
     /// Lists entries, or those that match a query
     List {
-        /// Like: pdf AND (tag:finance OR online=true)
+        /// Like: pdf AND (tag:finance OR online=true) AND NOT draft
         query: Option<String>,
         #[arg(long)]
         kind: Option<Kind>,
     },
     /// Ranks agents, tools and skills for a need in plain words
     Search {
-        need: String,
+        #[arg(required = true)]
+        need: Vec<String>,
         #[arg(long)]
         kind: Option<Kind>,
         /// From 1 to 100
@@ -99,9 +100,15 @@ impl Registry {
         match action {
             Action::Add(add) => add.run(&router).await,
             Action::List { query, kind } => list(&router, Kind::each(kind), query).await,
-            Action::Search { need, kind, limit } => search(&router, need, kind, limit).await,
+            Action::Search { need, kind, limit } => search(&router, need.join(" "), kind, limit).await,
             Action::Show { id, kind } => show(&router, &id, kind).await,
             Action::Remove { id } => {
+                let exists = async |kind: &str| {
+                    anyhow::Ok(router.exists(&format!("{kind}/{}", path_segment(&id))).await?.is_some())
+                };
+                if !exists("services").await? && exists("skills").await? {
+                    bail!("`{id}` is a skill; use `a2a-router skill remove`");
+                }
                 let done = router.registry(Method::DELETE, &format!("services/{}", path_segment(&id)), None).await?;
                 router.report(&done, &format!("Removed `{id}`."))
             }
@@ -122,9 +129,16 @@ impl Add {
         let text = match (self.kind, url) {
             (Kind::Skill, _) => bail!("a skill is added with `a2a-router skill push`"),
             (Kind::Endpoint, None) => bail!("an endpoint is a URL, like https://example.com/api"),
-            (_, None) => Some(read_text(&self.place).context("a URL would begin with http:// or https://")?),
+            (_, None) if !std::fs::exists(&self.place)? => {
+                bail!("there is no file {}, and a URL begins with http:// or https://", self.place)
+            }
+            (_, None) => Some(read_text(&self.place)?),
             (_, Some(_)) => None,
         };
+        let is_tool_list = |text: &String| Card::parse(text).is_err() && catalog::read_tools(text, "").is_ok();
+        if self.kind == Kind::Agent && text.as_ref().is_some_and(is_tool_list) {
+            bail!("{} is a tool list; add `--kind mcp --id ID`", self.place);
+        }
         let named = async || match (&self.name, self.kind, &text) {
             (Some(name), ..) => anyhow::Ok(name.clone()),
             (None, Kind::Agent, Some(card)) => Ok(Card::parse(card)?.name),
@@ -150,6 +164,9 @@ impl Add {
         ]);
         let (path, service) = (format!("services/{}", path_segment(&id)), Some(Json::of(&service)));
         let (verb, done) = match router.exists(&path).await? {
+            Some(_) if self.id.is_none() => {
+                bail!("`{id}` exists; pass `--id {id}` to change it, or another --id to add this one")
+            }
             Some(_) => ("Changed", router.registry(Method::PATCH, &path, service).await?),
             None => ("Added", router.registry(Method::POST, &path.replacen('/', "?serviceId=", 1), service).await?),
         };

@@ -129,7 +129,10 @@ pub fn plain(text: &str) -> String {
 
 pub fn print_table(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     let cell = |text: String| crate::model::excerpt(&plain(&text).replace(['\n', '\t'], " "), 60).to_owned();
-    let rows = rows.into_iter().map(|row| row.into_iter().map(cell));
+    let mut rows = rows.into_iter().map(|row| row.into_iter().map(cell)).peekable();
+    if rows.peek().is_none() {
+        return eprintln!("There are none.");
+    }
     println!(
         "{}",
         comfy_table::Table::new().load_preset(comfy_table::presets::NOTHING).set_header(head).add_rows(rows).trim_fmt()

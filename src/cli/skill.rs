@@ -41,7 +41,7 @@ enum Action {
         /// The skill's id [default: the name in its SKILL.md]
         #[arg(long)]
         id: Option<String>,
-        /// Hides a new skill from other users
+        /// Hides it from other users
         #[arg(long)]
         private: bool,
     },
@@ -80,8 +80,8 @@ impl Skill {
 fn pack(folder: &Path) -> anyhow::Result<Vec<u8>> {
     let (mut files, mut total) = (Vec::new(), 0);
     let walk = walkdir::WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
-    // A `.env` holds secrets, and a skill is for everyone to read.
-    let is_wanted = |name: &str| !archive::is_litter(name) && name != ".env";
+    // Hidden files, such as `.env.local` or `.npmrc`, often hold secrets, and a skill is for everyone to read.
+    let is_wanted = |name: &str| !archive::is_litter(name) && !name.starts_with('.');
     for entry in walk.filter_entry(|entry| is_wanted(&entry.file_name().to_string_lossy())) {
         let entry = entry?;
         let (path, about) = (entry.path(), entry.metadata()?);
@@ -104,18 +104,14 @@ fn pack(folder: &Path) -> anyhow::Result<Vec<u8>> {
 /// The ZIP, and the skill's name.
 fn read(path: &Path) -> anyhow::Result<(Vec<u8>, String)> {
     let about = fs::metadata(path)?;
+    ensure!(!path.ends_with(archive::MANIFEST), "name its folder instead");
     ensure!(
         about.is_dir() || about.len() <= limits::SKILL_BYTES as u64,
         "a skill's ZIP is at most {} MiB",
         limits::SKILL_BYTES >> 20
     );
     let zip = if about.is_dir() { pack(path)? } else { fs::read(path)? };
-    let mut archive = Archive::open(&zip)?;
-    let head = archive.validate()?;
-    if about.is_dir() && archive.folder.is_none() {
-        archive::check_folder(&path.canonicalize()?.file_name().unwrap_or_default().to_string_lossy(), &head)?;
-    }
-    drop(archive);
+    let head = Archive::open(&zip)?.validate()?;
     Ok((zip, head.name))
 }
 
@@ -129,6 +125,9 @@ async fn push(router: &Router, path: &Path, id: Option<String>, private: bool) -
         Some(name) => router.exists(&format!("{skill}/revisions/{}", last(name))).await,
         None => Ok(None),
     };
+    if private && router.exists(&skill).await?.is_some() {
+        router.registry(Method::PATCH, &skill, Some(Json::of(&json!({"visibility": "private"})))).await?;
+    }
     if let Some(same) = current().await?.filter(|current| current["sha256Hash"] == hash) {
         return router.report(&same, &format!("`{id}` is unchanged, at revision {}.", last(&field(&same, &["name"]))));
     }

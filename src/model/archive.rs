@@ -40,7 +40,7 @@ fn too_large(what: &str, limit: usize) -> Error {
 
 /// What file managers add of their own.
 pub fn is_litter(name: &str) -> bool {
-    matches!(name, "__MACOSX" | ".DS_Store" | "Thumbs.db" | "desktop.ini" | ".git" | "__pycache__")
+    matches!(name, "__MACOSX" | ".DS_Store" | "Thumbs.db" | "desktop.ini" | ".git" | "__pycache__" | "Icon\r")
         || name.starts_with("._")
 }
 
@@ -50,8 +50,8 @@ impl<'a> Archive<'a> {
         if bytes.len() > limits::SKILL_BYTES {
             return Err(too_large("a skill's ZIP", limits::SKILL_BYTES));
         }
-        let mut zip =
-            ZipArchive::new(Cursor::new(bytes)).map_err(|fault| refusal(format!("cannot be read: {fault}")))?;
+        let mut zip = ZipArchive::new(Cursor::new(bytes))
+            .map_err(|_| refusal("cannot be read: it is not a ZIP, or is cut short"))?;
         if zip.len() > limits::SKILL_FILES {
             return Err(Code::TooLarge.because(format!("a skill has at most {} files", limits::SKILL_FILES)));
         }
@@ -66,9 +66,12 @@ impl<'a> Archive<'a> {
             let name = entry.name().map_err(|fault| refusal(format!("cannot be read: {fault}")))?.replace('\\', "/");
             let about = |fault| refusal(format!("has `{}`, which {fault}", excerpt(&name, 200).escape_debug()));
             let parts: Vec<_> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-            if name.starts_with('/') || parts.contains(&"..") || name.contains(|it: char| it == ':' || it.is_control())
-            {
+            let is_wanted = !name.ends_with('/') && !parts.is_empty() && !parts.iter().any(|part| is_litter(part));
+            if name.starts_with('/') || parts.contains(&"..") || parts.iter().any(|part| part.get(1..2) == Some(":")) {
                 return Err(about("could be unpacked outside the skill's folder"));
+            }
+            if name.contains(|letter: char| letter == '\0' || (is_wanted && letter.is_control())) {
+                return Err(about("has a control character"));
             }
             const KIND: u32 = 0o170_000;
             let mode = entry.unix_mode().unwrap_or(0);
@@ -80,13 +83,18 @@ impl<'a> Archive<'a> {
             }
             total = total.saturating_add(entry.size());
             let file = File { index, bytes: entry.size(), executable: mode & 0o100 != 0 };
-            let is_wanted = !name.ends_with('/') && !parts.is_empty() && !parts.iter().any(|part| is_litter(part));
             if is_wanted && files.insert(parts.join("/"), file).is_some() {
                 return Err(about("is there twice"));
             }
         }
         if total > limits::SKILL_UNPACKED_BYTES as u64 {
             return Err(too_large("an unpacked skill", limits::SKILL_UNPACKED_BYTES));
+        }
+        // On most disks, case makes no difference, and a file and a folder cannot share a name.
+        let mut names: Vec<_> = files.keys().map(|path| (path.to_lowercase() + "/", path)).collect();
+        names.sort_unstable();
+        if let Some([(_, path), _]) = names.array_windows().find(|[(one, _), (next, _)]| next.starts_with(one)) {
+            return Err(refusal(format!("has `{}` twice, in another case or as a folder", excerpt(path, 200))));
         }
         let top = files.keys().next().and_then(|path| Some(path.split_once('/')?.0.to_owned()));
         let folder = top.filter(|top| files.keys().all(|path| path.split_once('/').is_some_and(|(its, _)| its == top)));
@@ -99,9 +107,6 @@ impl<'a> Archive<'a> {
     pub fn validate(&mut self) -> Result<Frontmatter> {
         let manifest = self.manifest()?;
         let head = read_frontmatter(&text::decode(&self.read(&manifest, limits::SKILL_TEXT_BYTES)?, MANIFEST)?)?;
-        if let Some(folder) = &self.folder {
-            check_folder(folder, &head)?;
-        }
         (0..self.zip.len()).try_for_each(|index| self.copy(index, &mut io::sink()))?;
         Ok(head)
     }
@@ -145,14 +150,6 @@ fn count_entries(directory: &[u8]) -> usize {
         .count()
 }
 
-pub fn check_folder(folder: &str, head: &Frontmatter) -> Result<()> {
-    if folder == head.name {
-        return Ok(());
-    }
-    let folder = excerpt(folder, 100);
-    Err(Error::field("SKILL.md name", format!("is `{}`, but must be that of its folder, `{folder}`", head.name)))
-}
-
 fn read_frontmatter(manifest: &str) -> Result<Frontmatter> {
     #[derive(Deserialize)]
     struct Head {
@@ -165,7 +162,7 @@ fn read_frontmatter(manifest: &str) -> Result<Frontmatter> {
     /// The specification asks for text, but lists and maps are common.
     #[derive(Deserialize)]
     #[serde(transparent)]
-    struct Note(serde_json::Value);
+    struct Note(serde_saphyr::Spanned<serde_json::Value>);
 
     let (mut lines, is_fence) = (manifest.trim_start().lines(), |line: &str| line.trim_end() == "---");
     let opens = lines.next().is_some_and(is_fence);
@@ -186,7 +183,18 @@ fn read_frontmatter(manifest: &str) -> Result<Frontmatter> {
     if !(1..=1024).contains(&description.chars().count()) {
         return Err(Error::field("SKILL.md description", "must be 1 to 1024 characters"));
     }
-    let as_text = |(key, Note(value)): (String, Note)| (key, value.as_str().map_or(value.to_string(), str::to_owned));
+    let as_text = |(key, Note(note)): (String, Note)| {
+        let span = note.defined.span();
+        let text = match note.value {
+            serde_json::Value::String(text) => text,
+            // As it was written, so that version 1.10 is not 1.1.
+            serde_json::Value::Number(_) => {
+                yaml.chars().skip(span.offset() as usize).take(span.len() as usize).collect()
+            }
+            other => other.to_string(),
+        };
+        (key, text)
+    };
     let metadata = metadata.map(|metadata| metadata.into_iter().map(as_text).collect());
     Ok(Frontmatter { name, description, license, compatibility, metadata })
 }
@@ -206,7 +214,7 @@ pub fn pack(files: impl IntoIterator<Item = (String, Vec<u8>, bool)>) -> io::Res
 mod tests {
     use super::*;
 
-    const HEAD: &str = "---\nname: pdf\ndescription: Reads PDFs\nmetadata:\n  version: 2\n---\nBody";
+    const HEAD: &str = "---\nname: pdf\ndescription: Reads PDFs\nmetadata:\n  ñ: [a]\n  version: 1.10\n---\nBody";
 
     fn zip(files: &[(&str, &str)]) -> Vec<u8> {
         pack(files.iter().map(|(path, text)| ((*path).to_owned(), text.as_bytes().to_vec(), false))).unwrap()
@@ -214,7 +222,9 @@ mod tests {
 
     fn outcome(bytes: &[u8]) -> Result<(String, Vec<String>)> {
         let mut archive = Archive::open(bytes)?;
-        Ok((archive.validate()?.description, archive.files.into_keys().collect()))
+        let head = archive.validate()?;
+        assert_eq!(head.metadata.unwrap()["version"], "1.10");
+        Ok((head.description, archive.files.into_keys().collect()))
     }
 
     #[test]
@@ -263,7 +273,8 @@ mod tests {
             (vec![0; limits::SKILL_BYTES + 1], "10 MiB"),
             (b"not a zip".to_vec(), "cannot be read"),
             (zip(&[("README.md", "")]), "no SKILL.md"),
-            (zip(&[("other/SKILL.md", HEAD)]), "folder"),
+            (zip(&[("SKILL.md", HEAD), ("a", ""), ("a/b", "")]), "twice"),
+            (with("skill.MD"), "twice"),
             (zip(&[("SKILL.md", "# No head")]), "---"),
             (zip(&[("SKILL.md", &HEAD.replace("pdf", "My PDF"))]), "lower-case"),
             (zip(&[("SKILL.md", "---\nname: pdf\n---")]), "description"),

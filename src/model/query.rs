@@ -54,6 +54,18 @@ impl Query {
     }
 }
 
+impl Query {
+    /// Makes the bare words of `field:(a OR b)` about that field.
+    fn apply(&mut self, field: &str, test: Test) {
+        match self {
+            Self::All(inner) | Self::Any(inner) => inner.iter_mut().for_each(|query| query.apply(field, test)),
+            Self::Not(inner) => inner.apply(field, test),
+            Self::Term(term) if term.field.is_none() => (term.field, term.test) = (Some(field.to_owned()), test),
+            Self::Term(_) => {}
+        }
+    }
+}
+
 struct Parser<'a> {
     text: &'a str,
     rest: &'a str,
@@ -74,11 +86,11 @@ impl Parser<'_> {
     }
 
     fn is_at(&self, keyword: &str) -> bool {
-        self.rest.split(ends_word).next() == Some(keyword)
+        self.rest.split(ends_word).next().is_some_and(|word| word.eq_ignore_ascii_case(keyword))
     }
 
     fn keyword(&mut self, keyword: &str) -> bool {
-        self.is_at(keyword) && self.sign(keyword)
+        self.is_at(keyword) && self.sign(&self.rest[..keyword.len()])
     }
 
     fn all(&mut self, depth: usize) -> Result<Query> {
@@ -113,10 +125,10 @@ impl Parser<'_> {
         if self.is_at("AND") || self.is_at("OR") {
             return Err(place.fault("expected a word before this operator"));
         }
-        self.term(place)
+        self.term(place, depth)
     }
 
-    fn term(&mut self, place: Place) -> Result<Query> {
+    fn term(&mut self, place: Place, depth: usize) -> Result<Query> {
         let (start, is_name) = (self.rest, |letter: char| letter.is_ascii_alphanumeric() || "._".contains(letter));
         let after = start.trim_start_matches(is_name);
         let name = &start[..start.len() - after.len()];
@@ -138,6 +150,11 @@ impl Parser<'_> {
                 (None, Test::Has, false)
             }
         };
+        if let Some(field) = field.as_ref().filter(|_| self.rest.starts_with('(')) {
+            let mut group = self.one(depth + 1)?;
+            group.apply(field, test);
+            return Ok(if negated { Query::Not(group.into()) } else { group });
+        }
         let value = self.value()?;
         let (prefix, value) = (value.ends_with('*'), value.trim_end_matches('*').to_owned());
         let term = Query::Term(Term { field, test, value, prefix, place });
@@ -197,6 +214,7 @@ mod tests {
     #[test]
     fn operators_bind_as_in_aip_160() {
         for (text, meaning) in [
+            ("tag:(a or b)", "(tag Has a | tag Has b)"),
             ("a b OR c AND NOT d", "(a & (b | c) & !d)"),
             ("skills.tags:año* AND (x = \"a \\\"b\" OR -y)", "(skills.tags Has año… & (x Is a \"b | !y))"),
             ("agentId=urn:agent:1 v != 2 ORe", "(agentId Is urn:agent:1 & !v Is 2 & ORe)"),

@@ -98,6 +98,7 @@ pub fn resolve(term: &Term) -> Result<(&'static [Field], String)> {
     })?;
     let value = match (fields[0], &*term.value) {
         (F::Id, name) if name.starts_with("projects/") => name.rsplit('/').next().unwrap_or_default(),
+        (F::ProtocolVersion, version) => version.match_indices('.').nth(1).map_or(version, |(end, _)| &version[..end]),
         (F::State, state) => state.rsplit('_').next().unwrap_or_default(),
         (F::Binding, name) => {
             Binding::named(name).ok_or_else(|| term.place.fault("a binding is JSONRPC, HTTP_JSON or GRPC"))?.name()

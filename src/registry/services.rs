@@ -6,13 +6,14 @@ use crate::{
     client::mcp,
     model::{
         Error, Result, Timestamp,
-        catalog::{Service, read_tools},
+        catalog::{Kind, Service, read_tools},
         json::Json,
         user::Identity,
     },
 };
 
 const MOST_INTERFACES: usize = 16;
+const SCHEMES: [&str; 6] = ["http", "https", "ws", "wss", "grpc", "grpcs"];
 const URL_BYTES: usize = 2048;
 
 pub enum ToolSource {
@@ -28,11 +29,19 @@ impl Registry {
         if service.interfaces.len() > MOST_INTERFACES {
             return Err(Error::field("interfaces", format!("has more than {MOST_INTERFACES}")));
         }
+        if service.kind == Kind::Endpoint && service.interfaces.is_empty() {
+            return Err(Error::field("interfaces", "an endpoint needs one"));
+        }
         for (index, interface) in service.interfaces.iter().enumerate() {
             // Everyone reads it, so it must hold no password, and must be safe to show as a link.
             let url = url::Url::parse(&interface.url).ok().filter(|_| interface.url.len() <= URL_BYTES);
-            if !url.is_some_and(|url| url.has_host() && url.username().is_empty() && url.password().is_none()) {
-                let fault = "must be a URL with a host and with no login, like https://example.com/mcp";
+            if !url.is_some_and(|url| {
+                SCHEMES.contains(&url.scheme())
+                    && url.has_host()
+                    && url.username().is_empty()
+                    && url.password().is_none()
+            }) {
+                let fault = "must be an http, ws or grpc URL with no login, like https://example.com/mcp";
                 return Err(Error::field(format!("interfaces[{index}].url"), fault));
             }
         }

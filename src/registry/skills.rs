@@ -65,18 +65,22 @@ impl Registry {
 
     pub async fn check_upload(&self, id: Option<String>, zip: Vec<u8>) -> Result<Upload> {
         id.iter().try_for_each(|id| check_slug(id, "skillRevisionId"))?;
-        let ((frontmatter, in_folder), zip) =
-            self.unpack(zip, |archive| Ok((archive.validate()?, archive.folder.is_some()))).await?;
+        let ((frontmatter, folder), zip) =
+            self.unpack(zip, |archive| Ok((archive.validate()?, archive.folder.clone()))).await?;
         let warning =
             "SKILL.md is inside a folder, where Google ADK's loader does not look; for that, push the folder itself";
-        let uid = Uuid::new_v4();
+        let misnamed = folder.as_ref().filter(|folder| **folder != frontmatter.name).map(|folder| {
+            format!("its folder, `{}`, should have its name, `{}`", excerpt(folder, 100), frontmatter.name)
+        });
+        let (uid, warnings) =
+            (Uuid::new_v4(), folder.map(|_| warning.to_owned()).into_iter().chain(misnamed).collect());
         let revision = Revision {
             id: id.unwrap_or_else(|| format!("r{}", &uid.simple().to_string()[..11])),
             uid,
             sha256: hex::encode(Sha256::digest(&zip)),
             bytes: zip.len(),
             frontmatter,
-            warnings: in_folder.then(|| warning.to_owned()).into_iter().collect(),
+            warnings,
             created_at: Timestamp::now(),
         };
         Ok(Upload { revision, zip })

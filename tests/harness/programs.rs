@@ -10,7 +10,7 @@ pub fn script(program: &str, path: &str) -> Launch {
     Launch { args: vec![format!("{ROOT}/{path}")], ..Launch::new(program) }
 }
 
-/// `scripts/packages` makes the environments `sdk` and `legacy`.
+/// `scripts/packages` makes the environments `sdk`, `legacy` and `registry`.
 pub fn python(environment: &str, path: &str) -> Launch {
     script(&format!("{ROOT}/.cache/python/{environment}/bin/python"), path)
 }

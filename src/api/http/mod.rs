@@ -48,7 +48,9 @@ pub fn routes(routes: &mut super::openapi::Routes) {
 
 /// Turns a faulty query string into our own error.
 pub fn query<T>(query: Result<Query<T>, QueryRejection>) -> Result<T> {
-    query.map(|Query(query)| query).map_err(|fault| Code::InvalidCommand.because(fault.body_text()))
+    query.map(|Query(query)| query).map_err(|fault| {
+        Code::InvalidCommand.because(fault.body_text().replace("Failed to deserialize query string", "in the query"))
+    })
 }
 
 pub async fn conversation(State(api): State<Arc<Api>>, Caller(viewer): Caller) -> Result<impl IntoResponse> {

@@ -42,6 +42,10 @@ pub(super) struct Listing {
     page_size: Option<usize>,
     #[serde(alias = "page_token")]
     pub page_token: Option<String>,
+    /// A common slip for `searchString`, which would otherwise match everything.
+    #[serde(alias = "q")]
+    #[schemars(skip)]
+    query: Option<String>,
 }
 
 #[derive(PartialEq, Deserialize, JsonSchema)]
@@ -114,6 +118,9 @@ impl Call {
         listing: Listing,
         show: fn(&Self, &Item) -> Option<T>,
     ) -> Result<(Vec<Json>, Option<String>)> {
+        if listing.query.is_some() {
+            return Err(Error::field("query", "is called `searchString` here"));
+        }
         let text = listing.search_string.as_deref().unwrap_or_default();
         let (filter, limit) = (Query::parse(listing.filter.as_deref().unwrap_or_default(), "filter")?, listing.size());
         let is_ranked = listing.search_type == Some(SearchType::Semantic) && !text.trim().is_empty();
@@ -182,6 +189,8 @@ struct Match {
     url: Option<String>,
     status: Option<Status>,
     activity: Option<Activity>,
+    /// Why its card or its tools could not be read the last time.
+    trouble: Option<String>,
 }
 
 pub async fn ranked(call: Call, Ranked { search_string, kinds, page_size: size }: Ranked) -> Result<Found> {
@@ -209,6 +218,7 @@ pub async fn ranked(call: Call, Ranked { search_string, kinds, page_size: size }
             url,
             status: entry.as_ref().map(|entry| entry.status()),
             activity: entry.map(|entry| entry.activity()),
+            trouble: call.registry().trouble(&item).map(|trouble| trouble.error.clone()),
         })
     };
     Ok(Found { ranker, results: hits.into_iter().filter_map(show).collect() })

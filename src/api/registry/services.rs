@@ -32,13 +32,17 @@ struct Creation {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct ServiceInput {
+    #[serde(alias = "display_name")]
     display_name: Option<String>,
     description: Option<String>,
     visibility: Option<crate::model::agent::Visibility>,
     /// For an MCP server or an endpoint. An agent has those of its card.
     interfaces: Option<Vec<Interface>>,
+    #[serde(alias = "agent_spec")]
     agent_spec: Option<Spec>,
+    #[serde(alias = "mcp_server_spec")]
     mcp_server_spec: Option<Spec>,
+    #[serde(alias = "endpoint_spec")]
     endpoint_spec: Option<Spec>,
 }
 
