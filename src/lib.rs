@@ -10,6 +10,7 @@ pub mod client;
 pub mod cluster;
 mod decision;
 mod directory;
+pub mod embedding;
 mod mesh;
 pub mod model;
 mod monitor;

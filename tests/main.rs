@@ -6,6 +6,7 @@ mod access;
 mod bad_input;
 mod cli;
 mod cluster;
+mod decision;
 mod durable;
 mod harness;
 mod limits;

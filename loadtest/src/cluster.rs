@@ -41,7 +41,10 @@ impl Local {
     pub async fn run(self) -> Result<()> {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let mut router = self.binary.launch()?;
-        router.env.extend(std::env::vars().filter(|(name, _)| name.starts_with("A2A_") || name == "RUST_LOG"));
+        router.env.extend(
+            std::env::vars()
+                .filter(|(name, _)| name.starts_with("A2A_") || name.starts_with("HF_") || name == "RUST_LOG"),
+        );
         let ports = (self.port..=u16::MAX).take(self.nodes.into());
         for port in ports.clone() {
             anyhow::ensure!(

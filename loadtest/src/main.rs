@@ -1,5 +1,6 @@
 //! Load generator, benchmarks and chaos runs for a2a-router.
 
+mod advice;
 mod calls;
 mod chaos;
 mod cluster;
@@ -47,6 +48,8 @@ enum Command {
     A2a(calls::Calls),
     /// Starts a cluster, and times the registry at a small and a large size
     Registry(registry::Registry),
+    /// Starts a cluster, and scores or times the Decision Agent on a folder of labelled queries
+    Advice(advice::Evaluation),
     /// Starts a cluster, breaks it again and again under load, and checks that nothing is lost
     Chaos(chaos::Chaos),
     /// Starts a cluster, and watches its memory while agents come and go
@@ -83,6 +86,7 @@ fn run(cli: Cli) -> anyhow::Result<bool> {
             Command::Durable(durable) => durable.run().await.map(Some),
             Command::A2a(calls) => calls.run().await.map(Some),
             Command::Registry(registry) => registry.run().await.map(Some),
+            Command::Advice(advice) => advice.run().await.map(Some),
             Command::Chaos(chaos) => chaos.run().await.map(Some),
             Command::Soak(soak) => soak.run().await.map(Some),
             Command::Cluster(local) => local.run().await.map(|()| None),

@@ -36,7 +36,7 @@ struct Filled {
 }
 
 /// Made-up words, a few of them common and most rare, as in real text.
-pub fn prose(seed: usize, words: usize) -> String {
+fn prose(seed: usize, words: usize) -> String {
     const SYLLABLES: [&str; 12] = ["ba", "ce", "di", "fo", "gu", "la", "me", "ni", "po", "ru", "sa", "te"];
     let mut rng = StdRng::seed_from_u64(seed as u64);
     let word = |_| {
@@ -123,11 +123,11 @@ impl Registry {
             let began = Instant::now();
             it.cluster.nodes[0].restart()?;
             it.cluster.nodes[0].ready().await?;
-            let (ready, unindexed) = (began.elapsed(), it.cluster.nodes[0].memory()?);
+            let ready = began.elapsed();
             it.search("group0", "", 8).await?;
             let (indexed, memory) = (began.elapsed() - ready, it.cluster.nodes[0].memory()?);
             let each = |memory: u64| memory.saturating_sub(empty) as f64 / 1024. / size as f64;
-            start_ups.push([ready.as_secs_f64(), indexed.as_secs_f64(), each(unindexed), each(memory)]);
+            start_ups.push([ready.as_secs_f64(), indexed.as_secs_f64(), each(memory)]);
             filled.push((it, client, String::new(), Vec::new()));
         }
         let mut rng = StdRng::seed_from_u64(1);
@@ -142,7 +142,7 @@ impl Registry {
                 [0, 1].map(|size| median(filled[size].3.iter().map(|times: &Vec<f64>| times[read]))),
             )
         });
-        let others = ["Start-up, s", "First search, s", "KiB for each entry", "KiB for each entry, once searched"];
+        let others = ["Start-up, s", "From then to the first search's answer, s", "KiB for each entry"];
         let others =
             others.iter().enumerate().map(|(at, name)| ((*name).to_owned(), [0, 1].map(|size| start_ups[size][at])));
         let rows: Vec<_> = reads.chain(others).collect();

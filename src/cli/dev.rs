@@ -19,7 +19,7 @@ pub struct Dev {
 
 impl Dev {
     pub async fn run(self) -> anyhow::Result<()> {
-        let data = self.settings.store.data_dir()?;
+        let data = self.settings.store.data.folder()?;
         let node = Node::open(self.settings, Mode::Dev).await?;
         let (api, stop) = (&node.api.settings, stop_signal()?);
         node.run(&stop, || {

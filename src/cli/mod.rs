@@ -1,9 +1,11 @@
 //! The command line. Each subcommand has its file.
 
+mod advise;
 mod agents;
 mod connect;
 mod demo;
 mod dev;
+mod model;
 mod registry;
 mod remote;
 mod send;
@@ -38,6 +40,8 @@ enum Command {
     Agents(agents::Agents),
     /// Gives an agent a task, and prints its answer as it comes
     Send(send::Send),
+    /// Asks the Decision Agent which agents suit a project
+    Advise(advise::Advise),
     /// Reads, follows and cancels tasks
     Task(task::Task),
     /// Adds, finds and removes agents, MCP servers and endpoints
@@ -46,6 +50,9 @@ enum Command {
     Skill(skill::Skill),
     /// Puts a local, unmodified A2A agent on the router, over an outbound socket
     Connect(connect::Connect),
+    /// Manages the Decision Agent's model
+    #[command(subcommand)]
+    Model(model::Model),
     /// Manages users
     #[command(subcommand)]
     User(user::User),
@@ -74,6 +81,8 @@ fn run() -> anyhow::Result<()> {
             Command::Serve(settings) => serve::run(settings).await,
             Command::Agents(agents) => agents.run().await,
             Command::Send(send) => send.run().await,
+            Command::Advise(advise) => advise.run().await,
+            Command::Model(model) => model.run().await,
             Command::Task(task) => task.run().await,
             Command::Registry(registry) => registry.run().await,
             Command::Skill(skill) => skill.run().await,

@@ -1,95 +1,116 @@
-//! A BM25 index of all that can be ranked. Each document has a place, by which scores are listed.
+//! All that can be ranked. Each document has a place, at which its keywords are known at once and its vectors later.
+
+use std::{collections::VecDeque, sync::Arc};
 
 use foldhash::HashMap;
 
 use super::{
-    subjects::{Document, documents},
-    text::{Word, words},
+    keywords::Keywords,
+    meaning::Meaning,
+    subjects::{Digest, Document, documents},
 };
 use crate::{model::catalog::Key, registry::Item};
-
-const K1: f32 = 1.2;
-const B: f32 = 0.75;
 
 pub struct Indexed {
     pub document: Document,
     pub item: Item,
-    /// In words.
-    length: usize,
+    pub meaning: Option<Arc<Meaning>>,
+}
+
+/// The documents that say just the same share their vectors.
+#[derive(Default)]
+struct Content {
+    places: foldhash::HashSet<usize>,
+    meaning: Option<Arc<Meaning>>,
 }
 
 #[derive(Default)]
 pub struct Index {
     pub slots: Vec<Option<Indexed>>,
+    pub keywords: Keywords,
+    /// The vector of the whole of the document at each place, one after another.
+    pub wholes: Vec<f32>,
     places: HashMap<Key, Vec<usize>>,
     free: Vec<usize>,
-    /// For each stem, how often the document at each place uses it.
-    postings: HashMap<String, HashMap<u32, u32>>,
-    total_length: usize,
-}
-
-/// Its length in words, and how often it has each stem.
-fn count(document: &Document) -> (usize, HashMap<String, u32>) {
-    let (mut length, mut counts) = (0, HashMap::default());
-    for text in [&document.name, &document.description].into_iter().chain(&document.details) {
-        for Word { stems: [spanish, english], .. } in words(text) {
-            let english = (english != spanish).then_some(english);
-            english.into_iter().chain([spanish]).for_each(|stem| *counts.entry(stem).or_default() += 1);
-            length += 1;
-        }
-    }
-    (length, counts)
+    contents: HashMap<Digest, Content>,
+    /// Contents whose vectors may be in the store.
+    pub unsought: Vec<Digest>,
+    /// Contents whose vectors are not.
+    pub uncomputed: VecDeque<Digest>,
+    /// Contents that no document has any more.
+    pub abandoned: Vec<Digest>,
 }
 
 impl Index {
     /// Replaces what is known of an entry.
     pub fn set(&mut self, key: Key, item: Option<Item>) {
-        for place in self.places.remove(&key).unwrap_or_default() {
-            let Some(old) = self.slots[place].take() else { continue };
-            for stem in count(&old.document).1.into_keys() {
-                if self
-                    .postings
-                    .get_mut(&stem)
-                    .is_some_and(|users| users.remove(&(place as u32)).is_some() && users.is_empty())
-                {
-                    self.postings.remove(&stem);
-                }
-            }
-            self.total_length -= old.length;
-            self.free.push(place);
+        let old = self.places.remove(&key).unwrap_or_default();
+        // The new come first, so that what stays the same keeps its vectors.
+        if let Some(item) = item {
+            let places = documents(&item).into_iter().map(|document| self.add(document, item.clone())).collect();
+            self.places.insert(key, places);
         }
-        let Some(item) = item else { return };
-        let places = documents(&item).into_iter().map(|document| self.add(document, item.clone())).collect();
-        self.places.insert(key, places);
+        old.into_iter().for_each(|place| self.remove(place));
     }
 
     fn add(&mut self, document: Document, item: Item) -> usize {
-        let place = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() - 1
+        let (digest, place) = (document.digest(), self.free.pop().unwrap_or(self.slots.len()));
+        self.slots.resize_with(self.slots.len().max(place + 1), || None);
+        self.keywords.add(place, &document);
+        self.slots[place] = Some(Indexed { document, item, meaning: None });
+        let content = self.contents.entry(digest).or_insert_with(|| {
+            self.unsought.push(digest);
+            Content::default()
         });
-        let (length, counts) = count(&document);
-        counts
-            .into_iter()
-            .for_each(|(stem, count)| _ = self.postings.entry(stem).or_default().insert(place as u32, count));
-        self.total_length += length;
-        self.slots[place] = Some(Indexed { document, item, length });
+        content.places.insert(place);
+        if let Some(meaning) = content.meaning.clone() {
+            self.give(place, meaning);
+        }
         place
     }
 
-    /// What `word` adds to the score of each document that uses it.
-    pub fn scores(&self, word: &Word) -> HashMap<usize, f32> {
-        let documents = (self.slots.len() - self.free.len()) as f32;
-        let (mean_length, mut scores) = (self.total_length as f32 / documents, HashMap::<_, f32>::default());
-        for users in word.stems.iter().filter_map(|stem| self.postings.get(stem)) {
-            let rarity = ((documents - users.len() as f32 + 0.5) / (users.len() as f32 + 0.5)).ln_1p();
-            for (&place, &count) in users {
-                let (count, length) =
-                    (count as f32, self.slots[place as usize].as_ref().map_or(0, |it| it.length) as f32);
-                let score = rarity * count * (K1 + 1.) / (count + K1 * (1. - B + B * length / mean_length));
-                scores.entry(place as usize).and_modify(|best| *best = best.max(score)).or_insert(score);
-            }
+    fn remove(&mut self, place: usize) {
+        let Some(old) = self.slots[place].take() else { return };
+        self.keywords.remove(place, &old.document);
+        self.free.push(place);
+        let digest = old.document.digest();
+        if self
+            .contents
+            .get_mut(&digest)
+            .is_some_and(|content| content.places.remove(&place) && content.places.is_empty())
+        {
+            self.abandoned.extend(self.contents.remove(&digest).and_then(|content| content.meaning).map(|_| digest));
         }
-        scores
+    }
+
+    /// Forgets the contents that went before they had vectors, which would otherwise pile up while there is no model.
+    pub fn tidy(&mut self) {
+        if self.unsought.len() > 2 * self.contents.len() {
+            self.unsought.retain(|digest| self.contents.contains_key(digest));
+        }
+    }
+
+    /// How many contents wait for their vectors.
+    pub fn pending(&self) -> usize {
+        self.unsought.len() + self.uncomputed.len()
+    }
+
+    /// A document with this content, if there is one that has no vectors.
+    pub fn lacking(&self, digest: &Digest) -> Option<&Document> {
+        let content = self.contents.get(digest).filter(|content| content.meaning.is_none())?;
+        self.slots[*content.places.iter().next()?].as_ref().map(|indexed| &indexed.document)
+    }
+
+    pub fn learn(&mut self, digest: &Digest, meaning: Meaning) {
+        let Some(content) = self.contents.get_mut(digest) else { return };
+        let meaning = content.meaning.insert(meaning.into()).clone();
+        content.places.clone().into_iter().for_each(|place| self.give(place, meaning.clone()));
+    }
+
+    fn give(&mut self, place: usize, meaning: Arc<Meaning>) {
+        let whole: Vec<_> = meaning.whole().collect();
+        self.wholes.resize(self.wholes.len().max((place + 1) * whole.len()), 0.);
+        self.wholes[place * whole.len()..][..whole.len()].copy_from_slice(&whole);
+        self.slots[place].iter_mut().for_each(|indexed| indexed.meaning = Some(meaning.clone()));
     }
 }

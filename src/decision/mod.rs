@@ -1,36 +1,43 @@
 //! The Decision Agent: it runs on one elected node, and recommends agents for a project to whichever node asks.
 
+mod answer;
 mod election;
 mod index;
+mod keywords;
 mod lease;
+mod meaning;
+mod mind;
 mod ranking;
+mod sense;
 mod subjects;
 mod tasks;
+mod team;
 mod text;
 
 use std::{sync::Arc, time::Duration};
 
+use answer::{Among, Answer, Question};
 pub use election::Election;
-use index::{Index, Indexed};
-use serde::{Deserialize, Serialize};
+use mind::Mind;
 use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},
 };
 
 use crate::{
-    access::{Access, Action},
+    access::Access,
     directory::{Directory, Entry},
+    embedding::Source,
     mesh::{self, Mesh, Topic},
     model::{
         AgentId, Code, Error, Result,
         advice::{Advice, Candidate, Hit, Ranker},
-        catalog::{Key, Kind},
+        catalog::Kind,
         excerpt, limits,
         user::Identity,
     },
-    queue::Stale,
     registry::{Item, Registry},
+    store::Store,
 };
 
 /// Long enough for another node to take over from a leader that has died.
@@ -38,34 +45,10 @@ const ANSWER_WAIT: Duration = Duration::from_secs(10);
 /// A task starts without advice rather than wait longer than this.
 const CHAT_WAIT: Duration = Duration::from_secs(1);
 const LEADER_CHECK: Duration = Duration::from_millis(50);
-const MOST_QUESTIONS: usize = 1000;
+const MOST_QUESTIONS: usize = 200;
 const RANKING: std::ops::RangeInclusive<usize> = 1..=100;
 const USUAL_RANKING: usize = 10;
 const SUGGESTIONS: usize = 5;
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Question {
-    asker: Identity,
-    project: String,
-    limit: usize,
-    among: Among,
-    except: Vec<AgentId>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Answer {
-    Advice(Advice),
-    Found(Ranker, Vec<Hit>),
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-enum Among {
-    /// Entries of these kinds, for a search.
-    Entries(Vec<Kind>),
-    All,
-    Online,
-    OwnOnline,
-}
 
 pub struct Decision {
     pub election: Arc<Election>,
@@ -73,11 +56,8 @@ pub struct Decision {
     pub entry: Entry,
     mesh: Arc<Mesh>,
     directory: Arc<Directory>,
-    registry: Arc<Registry>,
     access: Arc<Access>,
-    /// Built at the first question, and dropped with the lease. Its lock is the queue of questions.
-    index: Arc<tokio::sync::Mutex<Index>>,
-    stale: Stale<Key>,
+    mind: Arc<Mind>,
     places: Semaphore,
 }
 
@@ -85,34 +65,35 @@ impl Decision {
     pub fn new(
         election: Arc<Election>,
         mesh: Arc<Mesh>,
+        store: Arc<dyn Store>,
         directory: Arc<Directory>,
         registry: Arc<Registry>,
         access: Arc<Access>,
     ) -> Arc<Self> {
-        let ((index, stale), places) = (Default::default(), Semaphore::new(MOST_QUESTIONS));
-        let decision = Arc::new(Self {
-            election,
-            entry: Entry::built_in(tasks::profile()),
-            mesh,
-            directory,
-            registry,
-            access,
-            index,
-            stale,
-            places,
-        });
+        let (entry, mind) = (Entry::built_in(tasks::profile()), Mind::new(registry.clone(), store));
+        let decision =
+            Arc::new(Self { election, entry, mesh, directory, access, mind, places: Semaphore::new(MOST_QUESTIONS) });
         let this = decision.clone();
         decision.mesh.serve(Topic::Advice, move |_, question, reply| reply.later(this.clone().answer(question)));
-        let this = decision.clone();
-        decision.registry.changes.add(move |key| this.stale.mark(|| key.clone()));
-        let this = decision.clone();
-        decision.election.changes.add(move |_| {
-            if let Some(mut index) = this.index.try_lock().ok().filter(|_| !this.election.leads()) {
-                *index = Index::default();
-                this.stale.mark_all();
+        let (this, entries) = (decision.clone(), registry.clone());
+        registry.changes.add(move |key| {
+            this.mind.changed(key);
+            // An ephemeral agent may be gone before anyone asks, so it alone starts no work.
+            let lasts = |item| !matches!(item, Item::Agent(profile) if profile.agent.ephemeral == Some(true));
+            if this.mind.has_model() && this.election.leads() && entries.item(key).is_some_and(lasts) {
+                this.mind.wake.notify_one();
             }
         });
+        let this = decision.clone();
+        decision.election.changes.add(move |_| this.mind.wake.notify_one());
+        tokio::spawn(decision.clone().keep_ready());
         decision
+    }
+
+    /// Gets the model in the background. Until it is there, ranking is by keywords.
+    pub fn use_model(&self, source: Source) {
+        let mind = self.mind.clone();
+        tokio::spawn(async move { mind.fetch(source).await });
     }
 
     pub async fn advise(&self, asker: &Identity, project: String, limit: Option<usize>) -> Result<Advice> {
@@ -120,11 +101,7 @@ impl Decision {
         if !RANKING.contains(&limit) {
             return Err(Error::field("limit", format!("must be from {} to {}", RANKING.start(), RANKING.end())));
         }
-        if project.len() > limits::PROJECT_BYTES {
-            return Err(Code::TooLarge.because(format!("a project is at most {} bytes", limits::PROJECT_BYTES)));
-        }
-        let question = Question { asker: asker.clone(), project, limit, among: Among::All, except: Vec::new() };
-        match self.ask(question, ANSWER_WAIT).await? {
+        match self.ask(question(asker, &project, limit, Among::Agents)?).await? {
             Answer::Advice(advice) => Ok(advice),
             Answer::Found(..) => Err(mesh::misunderstood()),
         }
@@ -138,14 +115,7 @@ impl Decision {
         kinds: Vec<Kind>,
         limit: usize,
     ) -> Result<(Ranker, Vec<Hit>)> {
-        if text.len() > limits::PROJECT_BYTES {
-            return Err(Code::TooLarge.because(format!("a search is at most {} bytes", limits::PROJECT_BYTES)));
-        }
-        let (project, among) = (text.to_owned(), Among::Entries(kinds));
-        match self
-            .ask(Question { asker: asker.clone(), project, limit, among, except: Vec::new() }, ANSWER_WAIT)
-            .await?
-        {
+        match self.ask(question(asker, text, limit, Among::Entries(kinds))?).await? {
             Answer::Found(ranker, hits) => Ok((ranker, hits)),
             Answer::Advice(_) => Err(mesh::misunderstood()),
         }
@@ -167,15 +137,19 @@ impl Decision {
         fitting.or_else(any).ok_or_else(|| Code::AgentOffline.because("this user has no agent online to take the chat"))
     }
 
+    /// Only those that fit.
     async fn ask_briefly(&self, asker: &Identity, text: &str, among: Among, except: Vec<AgentId>) -> Vec<Candidate> {
-        let project = excerpt(text, limits::PROJECT_BYTES / 4).to_owned();
-        let advice =
-            self.ask(Question { asker: asker.clone(), project, limit: SUGGESTIONS, among, except }, CHAT_WAIT).await;
-        if let Ok(Answer::Advice(advice)) = advice { advice.ranking } else { Vec::new() }
+        let ask = async {
+            let usual = question(asker, excerpt(text, limits::PROJECT_BYTES / 4), SUGGESTIONS, among)?;
+            self.ask(Question { except, patience: CHAT_WAIT, ..usual }).await
+        };
+        let Ok(Answer::Advice(Advice { ranking, team, .. })) = ask.await else { return Vec::new() };
+        let fits = |it: &Candidate| it.score >= ranking::shown(ranking::FITS) || team.contains(&it.agent_id);
+        ranking.into_iter().filter(fits).take(SUGGESTIONS).collect()
     }
 
     /// Asks the leader, and asks again whenever that turns out to be another node.
-    async fn ask(&self, question: Question, wait: Duration) -> Result<Answer> {
+    async fn ask(&self, question: Question) -> Result<Answer> {
         let asking = async {
             loop {
                 if let Some(leader) = self.election.leader() {
@@ -196,47 +170,24 @@ impl Decision {
                 sleep(LEADER_CHECK).await;
             }
         };
-        timeout(wait, asking)
-            .await
-            .unwrap_or_else(|_| Err(Error::unavailable("no node runs the Decision Agent just now")))
+        let late = |_| Err(Error::unavailable("the Decision Agent did not answer in time; try again"));
+        timeout(question.patience, asking).await.unwrap_or_else(late)
     }
+}
 
-    /// `None` if this node does not lead. The outer error is the mesh's, and makes the asker try again.
-    async fn answer(self: Arc<Self>, question: Question) -> Result<Option<Result<Answer>>> {
-        if !self.election.leads() {
-            return Ok(None);
-        }
-        let Ok(_place) = self.places.try_acquire() else {
-            return Ok(Some(Err(Error::unavailable("the Decision Agent has too many questions; try again"))));
-        };
-        let (this, mut index) = (self.clone(), self.index.clone().lock_owned().await);
-        let advice = tokio::task::spawn_blocking(move || this.rank(&mut index, &question)).await;
-        Ok(self.election.leads().then_some(advice.map_err(|_| Error::unavailable("internal error"))))
+fn question(asker: &Identity, text: &str, limit: usize, among: Among) -> Result<Question> {
+    if text.len() > limits::PROJECT_BYTES {
+        return Err(Code::TooLarge.because(format!("a project or a search is at most {} bytes", limits::PROJECT_BYTES)));
     }
-
-    fn rank(&self, index: &mut Index, question: &Question) -> Answer {
-        match self.stale.take() {
-            Some(keys) => keys.into_iter().for_each(|key| index.set(key.clone(), self.registry.item(&key))),
-            None => {
-                *index = Index::default();
-                self.registry.items().for_each(|item| index.set(item.key(), Some(item)));
-            }
-        }
-        let (asker, Question { project, limit, among, except, .. }) = (Some(&question.asker), question);
-        if let Among::Entries(kinds) = among {
-            let eligible = |found: &Indexed| {
-                kinds.contains(&found.document.subject.key.kind) && self.access.allows(asker, Action::Find, &found.item)
-            };
-            return Answer::Found(Ranker::Lexical, ranking::search(index, project, *limit, eligible));
-        }
-        let action = if *among == Among::OwnOnline { Action::Represent } else { Action::Call };
-        Answer::Advice(ranking::advise(index, project, *limit, self.directory.node_name(), |found| {
-            let Item::Agent(profile) = &found.item else { return None };
-            self.directory.entry(profile.id().as_str()).filter(|entry| {
-                (*among == Among::All || !entry.presences.is_empty())
-                    && !except.contains(profile.id())
-                    && self.access.allows(asker, action, &entry.profile)
-            })
-        }))
+    if text.trim().is_empty() {
+        return Err(Error::field("project", "is empty"));
     }
+    Ok(Question {
+        asker: asker.clone(),
+        text: text.to_owned(),
+        limit,
+        among,
+        except: Vec::new(),
+        patience: ANSWER_WAIT,
+    })
 }

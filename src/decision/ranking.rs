@@ -1,149 +1,220 @@
-//! Ranks agents for a project, and picks a small team that covers its parts.
+//! Scores documents for a request, by meaning and keywords together.
+//!
+//! A request is read as a whole and clause by clause. Every document gets a quick score for each, from one vector and
+//! its keywords. The best few then get the full score, for which their name and their nearest part count too.
 
 use std::cmp::Reverse;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::{
     index::{Index, Indexed},
-    text::{clauses, words},
+    sense::{Sense, Wish},
+    text::{Word, clauses, distinct_words},
 };
 use crate::{
     directory::Entry,
+    embedding::products,
     model::{
-        advice::{Advice, Candidate, Hit, Ranker},
+        advice::Ranker,
         agent::{Activity, Status},
     },
 };
 
-/// An agent covers a clause if it scores at least this share of the best agent's score for it.
-const COVERS: f64 = 0.6;
-const LARGEST_TEAM: usize = 8;
-/// The raw score that is shown as 0.5.
-const HALF_SCORE: f64 = 2.;
-const REASON_WORDS: usize = 8;
-/// Only the beginning of a very long project is read, which bounds the work.
-const MOST_WORDS: usize = 256;
+/// The weights of a document's whole, its name and its nearest part.
+const FACETS: [f32; 3] = [0.55, 0.15, 0.3];
+/// The most that keywords add, and the BM25 score at which they add half of that.
+const KEYWORDS: f32 = 0.7;
+const HALF_KEYWORDS: f32 = 8.;
+/// The weight of the best clause, against that of the whole request.
+const BEST_CLAUSE: f32 = 0.4;
+/// From this score on, a document fits. It is shown as 0.5.
+pub const FITS: f32 = 0.6;
+/// Below this, it is not even listed.
+const LISTED: f32 = 0.25;
+/// Scores this close count as equal.
+const EQUAL: f32 = 0.01;
+const SHORTLIST: usize = 30;
+const MOST_CLAUSES: usize = 16;
 
-struct Match {
-    entry: Entry,
-    score: f64,
-    words: Vec<String>,
-    by_clause: HashMap<usize, f64>,
+pub struct Match<'a> {
+    pub place: usize,
+    pub indexed: &'a Indexed,
+    /// For an agent.
+    pub entry: Option<Entry>,
+    pub score: f32,
+    /// For the whole request, and then for each clause.
+    pub scores: Vec<f32>,
 }
 
-/// `eligible` gives the entry of an agent that may be recommended.
-pub fn advise(
-    index: &Index,
-    project: &str,
-    limit: usize,
-    node: &str,
-    eligible: impl Fn(&Indexed) -> Option<Entry>,
-) -> Advice {
-    let (mut matches, mut parts, mut counted) =
-        (HashMap::<usize, Option<Match>>::default(), Vec::new(), HashSet::default());
-    let mut budget = MOST_WORDS;
-    for clause in clauses(project) {
-        let words: Vec<_> = words(&clause).into_iter().take(budget).collect();
-        budget -= words.len();
-        for word in &words {
-            let is_new = counted.insert(word.stems.clone());
-            for (id, score) in index.scores(word) {
-                let score = f64::from(score);
-                let new = || {
-                    index.slots[id].as_ref().and_then(&eligible).map(|entry| Match {
-                        entry,
-                        score: 0.,
-                        words: Vec::new(),
-                        by_clause: HashMap::default(),
-                    })
-                };
-                let Some(found) = matches.entry(id).or_insert_with(new) else { continue };
-                *found.by_clause.entry(parts.len()).or_default() += score;
-                if is_new {
-                    found.score += score;
-                    found.words.extend((found.words.len() < REASON_WORDS).then(|| word.text.clone()));
-                }
-            }
-        }
-        parts.extend((!words.is_empty()).then_some(clause));
-    }
-    let mut matches: Vec<_> = matches.into_values().flatten().collect();
-    matches.sort_by_cached_key(|found| (Reverse(found.thousandths()), availability(&found.entry)));
-    let (team, uncovered) = pick_team(&matches, parts.len());
-    let listed = matches.iter().take(limit).map(Match::candidate);
-    Advice {
-        node: node.to_owned(),
-        ranker: Ranker::Lexical,
-        team: team.into_iter().map(|member| member.entry.profile.id().clone()).collect(),
-        uncovered: uncovered.into_iter().map(|clause| parts[clause].clone()).collect(),
-        ranking: listed.collect(),
-    }
-}
-
-/// The best of the documents that are `eligible`.
-pub fn search(index: &Index, text: &str, limit: usize, eligible: impl Fn(&Indexed) -> bool) -> Vec<Hit> {
-    let mut scores = HashMap::<usize, f64>::default();
-    for word in words(text).iter().take(MOST_WORDS) {
-        index.scores(word).into_iter().for_each(|(place, score)| *scores.entry(place).or_default() += f64::from(score));
-    }
-    let mut found: Vec<_> =
-        scores.into_iter().filter_map(|(place, score)| Some((index.slots[place].as_ref()?, score))).collect();
-    found.sort_by(|(one, its), (other, theirs)| {
-        theirs.total_cmp(its).then_with(|| one.document.subject.key.cmp(&other.document.subject.key))
-    });
-    let hit = |(Indexed { document, .. }, score): (&Indexed, f64)| Hit {
-        subject: document.subject.clone(),
-        score: (1000. * score / (score + HALF_SCORE)).round() / 1000.,
-        description: crate::model::excerpt(&document.description, 500).to_owned(),
-    };
-    found.into_iter().filter(|(found, _)| eligible(found)).take(limit).map(hit).collect()
+pub struct Ranking<'a> {
+    pub ranker: Ranker,
+    /// Of a request with a single clause, that is all of it.
+    pub clauses: Vec<String>,
+    pub words: Vec<Word>,
+    /// Best first.
+    pub matches: Vec<Match<'a>>,
 }
 
 /// Among equally fit agents, lower is better.
-pub fn availability(entry: &Entry) -> impl Ord + use<> {
-    let agent = &entry.profile.agent;
-    (entry.status() == Status::Down, entry.activity() == Activity::Processing, agent.delay_ms, agent.id.clone())
+pub fn availability(entry: &Entry) -> (bool, bool, u32) {
+    let is_busy = entry.activity() == Activity::Processing;
+    (entry.status() == Status::Down, is_busy, entry.profile.agent.delay_ms.unwrap_or(0))
 }
 
-/// Adds the agent that covers the most clauses that are left, until none covers any. `ranked` is best first.
-fn pick_team(ranked: &[Match], clauses: usize) -> (Vec<&Match>, Vec<usize>) {
-    let mut best = vec![0_f64; clauses];
-    ranked
-        .iter()
-        .flat_map(|found| &found.by_clause)
-        .for_each(|(clause, score)| best[*clause] = best[*clause].max(*score));
-    let covers = |found: &Match, clause: &usize| {
-        found.by_clause.get(clause).is_some_and(|score| *score >= COVERS * best[*clause])
+/// The lowest score that equals `best`, for a document that differs from that one only in name.
+fn twin_floor(best: f32) -> f32 {
+    best - 0.15 * best.max(1.)
+}
+
+/// From 0 to 1.
+pub fn shown(score: f32) -> f64 {
+    (f64::from(1000. * score / (score + FITS))).round() / 1000.
+}
+
+fn keyword_bonus(bm25: f32) -> f32 {
+    KEYWORDS * bm25 / (bm25 + HALF_KEYWORDS)
+}
+
+/// A document with no vectors fits if it shares any word, and is then ranked by those alone.
+fn score(likeness: Option<f32>, bm25: f32) -> f32 {
+    match likeness {
+        Some(likeness) => likeness + keyword_bonus(bm25),
+        None if bm25 > 0. => FITS + 2. * keyword_bonus(bm25),
+        None => 0.,
+    }
+}
+
+/// `eligible` says whether a document may be listed, and gives the entry of an agent.
+pub fn rank<'a>(
+    index: &'a Index,
+    sense: Option<&Sense>,
+    request: &str,
+    limit: usize,
+    eligible: impl Fn(&Indexed) -> Option<Option<Entry>>,
+) -> anyhow::Result<Ranking<'a>> {
+    let clauses = clauses(request, MOST_CLAUSES);
+    let texts: Vec<_> =
+        [request].into_iter().chain(clauses.iter().filter(|_| clauses.len() > 1).map(String::as_str)).collect();
+    let keywords: Vec<_> = texts.iter().map(|text| index.keywords.scores(&distinct_words(text))).collect();
+    let wishes = sense.map(|sense| sense.wishes(&texts)).transpose()?.unwrap_or_default();
+    let vectors: Vec<_> = wishes.iter().flat_map(|wish| wish.vector.iter().copied()).collect();
+    let wholes = wishes
+        .first()
+        .map(|wish| products(&index.wholes, &vectors, wish.vector.len()))
+        .transpose()?
+        .unwrap_or_default();
+
+    let (mut entries, mut places) = (HashMap::default(), Vec::new());
+    for (text, keywords) in keywords.iter().enumerate() {
+        let quick = |(place, slot): (usize, &Option<Indexed>)| {
+            let likeness =
+                slot.as_ref()?.meaning.as_ref().map(|_| wholes[place * wishes.len() + text] + wishes[text].offset);
+            Some((score(likeness, keywords[place]), place)).filter(|(score, _)| *score > 0.)
+        };
+        let mut entry = |place: usize| {
+            entries
+                .entry(place)
+                .or_insert_with(|| index.slots[place].as_ref().and_then(&eligible))
+                .as_ref()
+                .map(|it| it.as_ref().map(availability))
+        };
+        let size = if text == 0 { SHORTLIST + limit } else { SHORTLIST };
+        places.extend(shortlist(index, index.slots.iter().enumerate().filter_map(quick).collect(), size, &mut entry));
+    }
+    places.sort_unstable();
+    places.dedup();
+
+    let full = |place: usize| {
+        let indexed = index.slots[place].as_ref()?;
+        let likeness = |wish: &Wish| {
+            let facets = indexed.meaning.as_ref()?.likeness(wish);
+            Some(facets.iter().zip(FACETS).map(|(likeness, weight)| likeness * weight).sum())
+        };
+        let mut scores: Vec<_> =
+            (0..texts.len()).map(|text| score(wishes.get(text).and_then(likeness), keywords[text][place])).collect();
+        scores.resize(1 + clauses.len(), scores[0]);
+        let best = scores[1..].iter().copied().reduce(f32::max).unwrap_or(scores[0]);
+        let score = (1. - BEST_CLAUSE) * scores[0] + BEST_CLAUSE * best;
+        Some(Match { place, indexed, entry: entries.remove(&place)??, score, scores })
     };
-    let (mut team, mut left) = (Vec::new(), (0..clauses).collect::<Vec<_>>());
-    while team.len() < LARGEST_TEAM {
-        let gain = |found: &Match| {
-            found.by_clause.keys().filter(|clause| left.binary_search(clause).is_ok() && covers(found, clause)).count()
-        };
-        let Some(member) = ranked.iter().min_by_key(|found| Reverse(gain(found))).filter(|found| gain(found) > 0)
-        else {
-            break;
-        };
-        left.retain(|clause| !covers(member, clause));
-        team.push(member);
-    }
-    (team, left)
+    let mut matches: Vec<_> =
+        places.into_iter().filter_map(full).filter(|found| found.scores.iter().any(|it| *it >= LISTED)).collect();
+    order(&mut matches);
+    let ranker = if sense.is_some() { Ranker::Hybrid } else { Ranker::Lexical };
+    Ok(Ranking { ranker, clauses, words: distinct_words(request), matches })
 }
 
-impl Match {
-    fn thousandths(&self) -> u32 {
-        (1000. * self.score / (self.score + HALF_SCORE)).round() as u32
+/// The places of the best `size` that are eligible. If the very best has more twins than that, the most available of
+/// those are there too.
+fn shortlist(
+    index: &Index,
+    mut scored: Vec<(f32, usize)>,
+    size: usize,
+    entry: &mut impl FnMut(usize) -> Option<Option<(bool, bool, u32)>>,
+) -> Vec<usize> {
+    let best_first = |one: &(f32, usize), other: &(f32, usize)| other.0.total_cmp(&one.0).then(one.1.cmp(&other.1));
+    let (mut chosen, mut rest, mut step) = (Vec::new(), &mut scored[..], size);
+    while chosen.len() < size && !rest.is_empty() {
+        let count = step.min(rest.len());
+        rest.select_nth_unstable_by(count - 1, best_first);
+        let (next, later) = rest.split_at_mut(count);
+        next.sort_unstable_by(best_first);
+        chosen.extend(next.iter().copied().filter(|(_, place)| entry(*place).is_some()));
+        (rest, step) = (later, 4 * step);
+    }
+    let mut left: Vec<_> = chosen.drain(size.min(chosen.len())..).collect();
+    if let Some(&(best, place)) = chosen.first() {
+        let document = |place: usize| index.slots[place].as_ref().map(|indexed| &indexed.document);
+        let is_twin =
+            |other: usize| document(other).zip(document(place)).is_some_and(|(other, best)| other.is_twin_of(best));
+        left.extend(rest.iter().filter(|(score, _)| *score >= twin_floor(best)));
+        let twins = left.into_iter().filter(|(score, other)| *score >= twin_floor(best) && is_twin(*other));
+        chosen.extend(
+            twins
+                .filter_map(|(score, twin)| Some((entry(twin)?, Reverse(score.to_bits()), twin)))
+                .min()
+                .map(|(.., twin)| (best, twin)),
+        );
+    }
+    chosen.into_iter().map(|(_, place)| place).collect()
+}
+
+impl Match<'_> {
+    /// Whether it is as fit as `best`, when it has `score` against that one's `best_score`.
+    pub fn equals(&self, score: f32, best: &Self, best_score: f32) -> bool {
+        let are_twins = self.indexed.document.is_twin_of(&best.indexed.document);
+        score >= if are_twins { twin_floor(best_score) } else { best_score - EQUAL }
     }
 
-    fn candidate(&self) -> Candidate {
-        Candidate {
-            agent_id: self.entry.profile.id().clone(),
-            score: f64::from(self.thousandths()) / 1000.,
-            reason: format!("Its profile matches: {}", self.words.join(", ")),
-            status: self.entry.status(),
-            activity: self.entry.activity(),
-            connection_id: self.entry.least_busy(0).ok().map(|presence| presence.address),
-        }
+    /// What is not an agent is always at hand.
+    pub fn availability(&self) -> (bool, bool, u32) {
+        self.entry.as_ref().map(availability).unwrap_or_default()
+    }
+}
+
+/// Best first, but the more available first among the equally fit, which then show the same score.
+fn order(matches: &mut [Match]) {
+    matches.sort_by(|one, other| {
+        other
+            .score
+            .total_cmp(&one.score)
+            .then_with(|| one.indexed.document.subject.key.cmp(&other.indexed.document.subject.key))
+    });
+    for first in 0..matches.len() {
+        let (best, rest) = (&matches[first], &mut (first..matches.len()));
+        let equals = rest.take_while(|at| matches[*at].score >= twin_floor(best.score));
+        let chosen = equals
+            .filter(|at| matches[*at].equals(matches[*at].score, best, best.score))
+            .min_by_key(|at| matches[*at].availability());
+        let score = best.score;
+        matches[first..=chosen.unwrap_or(first)].rotate_right(1);
+        matches[first].score = score;
+    }
+}
+
+impl Ranking<'_> {
+    pub fn listed(&self, limit: usize) -> impl Iterator<Item = &Match<'_>> {
+        self.matches.iter().take_while(|found| found.score >= LISTED).take(limit)
     }
 }

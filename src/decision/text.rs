@@ -5,9 +5,15 @@ use std::sync::LazyLock;
 use foldhash::HashSet;
 use rust_stemmers::{Algorithm, Stemmer};
 
-use crate::model::text::{fold, split_words};
+use crate::model::{
+    excerpt,
+    text::{fold, split_words},
+};
 
-const CONJUNCTIONS: [&str; 7] = ["y", "e", "con", "and", "with", "plus", "then"];
+const CONJUNCTIONS: [&str; 12] =
+    ["y", "e", "con", "ademas", "tambien", "luego", "and", "with", "plus", "then", "also", "additionally"];
+/// Only the beginning of a very long text is searched for, which bounds the work.
+const MOST_WORDS: usize = 256;
 const LONGEST_WORD: usize = 64;
 
 static STOP_WORDS: LazyLock<HashSet<String>> =
@@ -31,23 +37,53 @@ pub fn words(text: &str) -> Vec<Word> {
     split_words(&fold(text)).filter(is_meaningful).map(word).collect()
 }
 
-/// The parts of a project, as they were written.
-pub fn clauses(project: &str) -> Vec<String> {
+pub fn distinct_words(text: &str) -> Vec<Word> {
+    let mut seen = HashSet::default();
+    words(excerpt(text, 16 * MOST_WORDS))
+        .into_iter()
+        .filter(|word| seen.insert(word.stems.clone()))
+        .take(MOST_WORDS)
+        .collect()
+}
+
+/// A name like `createPullRequest` or `pdf_forms`, as words.
+pub fn spaced(name: &str) -> String {
+    let letters: Vec<_> = name.trim().chars().collect();
+    let mut spaced = String::new();
+    for (at, letter) in letters.iter().enumerate() {
+        let is =
+            |at: Option<usize>, test: fn(char) -> bool| at.and_then(|at| letters.get(at)).is_some_and(|it| test(*it));
+        let ends_capitals =
+            is(at.checked_sub(1), char::is_uppercase) && [1, 2].iter().all(|on| is(Some(at + on), char::is_lowercase));
+        spaced.extend(
+            (letter.is_uppercase() && (is(at.checked_sub(1), char::is_lowercase) || ends_capitals)).then_some(' '),
+        );
+        spaced.push(if matches!(letter, '_' | '-') { ' ' } else { *letter });
+    }
+    spaced
+}
+
+/// The parts of a project that say something, as they were written. Where there are more than `most`, neighbours join.
+pub fn clauses(project: &str, most: usize) -> Vec<String> {
     let mut clauses = Vec::new();
     for sentence in project.split([',', ';', '\n']) {
         let mut clause = Vec::new();
         for token in sentence.split_whitespace() {
-            let bare = token.trim_end_matches(['.', ':', '?', '!']);
-            let joins = CONJUNCTIONS.contains(&&*bare.to_lowercase());
-            clause.extend((!joins).then_some(bare));
-            if joins || bare.len() < token.len() {
+            let unquoted = token.trim_end_matches('"');
+            let bare = unquoted.trim_end_matches(['.', ':', '?', '!']);
+            let joins = CONJUNCTIONS.contains(&&*fold(bare));
+            let is_bullet = clause.is_empty() && matches!(bare, "-" | "*" | "•");
+            clause.extend((!joins && !is_bullet).then_some(bare));
+            if joins || bare.len() < unquoted.len() {
                 clauses.push(std::mem::take(&mut clause).join(" "));
             }
         }
         clauses.push(clause.join(" "));
     }
-    clauses.retain(|clause| !clause.is_empty());
-    clauses
+    clauses.retain(|clause| {
+        split_words(&fold(clause)).any(|word| !STOP_WORDS.contains(word) && word.parse::<u8>().is_err())
+    });
+    clauses.chunks(clauses.len().div_ceil(most).max(1)).map(|neighbours| neighbours.join(", ")).collect()
 }
 
 #[cfg(test)]
@@ -71,7 +107,7 @@ mod tests {
     #[test]
     fn a_project_splits_at_punctuation_and_conjunctions() {
         assert_eq!(
-            clauses("Una web en Node.js con API, cursos y reportes."),
+            clauses("Una web en Node.js con API, cursos y reportes.", 9),
             ["Una web en Node.js", "API", "cursos", "reportes"]
         );
     }

@@ -15,12 +15,17 @@ pub struct Advice {
     pub team: Vec<AgentId>,
     /// The parts of the project that nobody covers.
     pub uncovered: Vec<String>,
+    /// How many entries have no vector yet, and so are ranked by keywords alone.
+    pub pending: usize,
     pub ranking: Vec<Candidate>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Ranker {
+    /// By meaning and keywords.
+    Hybrid,
+    /// By keywords alone, while no model is loaded.
     Lexical,
 }
 
@@ -30,6 +35,9 @@ pub struct Candidate {
     pub agent_id: AgentId,
     pub score: f64,
     pub reason: String,
+    /// For a member of the team, its parts of the project.
+    #[serde(default)]
+    pub covers: Vec<String>,
     pub status: Status,
     pub activity: Activity,
     pub connection_id: Option<Address>,

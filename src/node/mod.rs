@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use membership::Membership;
-pub use settings::{Settings, StoreSettings};
+pub use settings::{DataSettings, ModelSettings, Settings, StoreSettings};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -61,7 +61,7 @@ impl Node {
                 bail!("`dev` has a well-known admin token, so A2A_LISTEN must be a loopback address; use `serve`");
             }
         }
-        let me = NodeId::generate();
+        let (me, model) = (NodeId::generate(), settings.model.source(&settings.store.data)?);
         let cluster: Arc<dyn Cluster> = match settings.redis_url() {
             Some(_) if settings.store.mongodb_uri().is_none() => {
                 bail!("REDIS_URL needs MONGODB_URI, since nodes must share a store")
@@ -74,8 +74,10 @@ impl Node {
         let host = gethostname::gethostname().display().to_string();
         let name = settings.node_name.clone().unwrap_or_else(|| format!("{host}:{}", address.port()));
         let services = wire(&settings, mode, me, &name, &cluster, &store);
-        tokio::try_join!(services.directory.open(), services.registry.open())?;
+        services.directory.open().await?;
+        services.registry.open().await?;
         services.mesh.start().await?;
+        model.into_iter().for_each(|source| services.decision.use_model(source));
         let api = Api::new(api_settings(&settings, mode, address)?, services);
         tokio::spawn(api::serve(api.clone(), listener));
         Ok(Self {
@@ -156,7 +158,14 @@ fn wire(
         Tasks::new(task_settings, mesh.clone(), store.clone(), directory.clone(), access.clone(), outbound.clone());
     let registry = Registry::new(mesh.clone(), store.clone(), directory.clone(), access.clone(), outbound);
     let election = Election::new(me, cluster.clone());
-    let decision = Decision::new(election.clone(), mesh.clone(), directory.clone(), registry.clone(), access.clone());
+    let decision = Decision::new(
+        election.clone(),
+        mesh.clone(),
+        store.clone(),
+        directory.clone(),
+        registry.clone(),
+        access.clone(),
+    );
     let monitor = Monitor::new(mesh.clone(), directory.clone(), access.clone(), election, &tasks);
     Services { access, mesh, directory, live, mailboxes, tasks, decision, registry, monitor }
 }

@@ -10,6 +10,7 @@ use url::Url;
 use crate::{
     api::Origins,
     client::outbound::Allowed,
+    embedding::{DEFAULT_MODEL, Source},
     model::{AgentId, DECISION_AGENT},
     store::{MongoSettings, MongoStore, SqliteStore, Store},
 };
@@ -29,9 +30,42 @@ pub struct StoreSettings {
     /// The collection of agents' profiles
     #[arg(long, env = "MONGODB_AGENTS_COLLECTION", default_value = "agentes")]
     pub mongodb_agents_collection: String,
-    /// The folder of the SQLite file [default: a2a-router in the user's data folder]
+    #[command(flatten)]
+    pub data: DataSettings,
+}
+
+#[derive(Debug, Clone, Args)]
+pub struct DataSettings {
+    /// The folder of the SQLite file and of models [default: a2a-router in the user's data folder]
     #[arg(long, env = "A2A_DATA_DIR")]
-    pub data_dir: Option<PathBuf>,
+    data_dir: Option<PathBuf>,
+}
+
+impl DataSettings {
+    pub fn folder(&self) -> anyhow::Result<PathBuf> {
+        let usual = || dirs::data_dir().map(|data| data.join("a2a-router"));
+        self.data_dir.clone().or_else(usual).context("this user has no home folder; set A2A_DATA_DIR")
+    }
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Decision Agent")]
+pub struct ModelSettings {
+    /// A sentence-transformers model: its name on the Hugging Face hub, its folder, or `none`
+    #[arg(long, env = "A2A_DECISION_MODEL", default_value = DEFAULT_MODEL)]
+    decision_model: String,
+    /// The hub, or a mirror of it
+    #[arg(long, env = "HF_ENDPOINT", default_value = "https://huggingface.co")]
+    hf_endpoint: String,
+    /// For a private model
+    #[arg(long, env = "HF_TOKEN", hide_env_values = true)]
+    hf_token: Option<String>,
+}
+
+impl ModelSettings {
+    pub fn source(&self, data: &DataSettings) -> anyhow::Result<Option<Source>> {
+        Source::of(&self.decision_model, &self.hf_endpoint, self.hf_token.clone(), || Ok(data.folder()?.join("models")))
+    }
 }
 
 impl StoreSettings {
@@ -39,13 +73,8 @@ impl StoreSettings {
         given(self.mongodb_uri.as_deref())
     }
 
-    pub fn data_dir(&self) -> anyhow::Result<PathBuf> {
-        let usual = || dirs::data_dir().map(|data| data.join("a2a-router"));
-        self.data_dir.clone().or_else(usual).context("this user has no home folder; set A2A_DATA_DIR")
-    }
-
     pub async fn open(&self) -> anyhow::Result<Arc<dyn Store>> {
-        let Some(uri) = self.mongodb_uri() else { return Ok(Arc::new(SqliteStore::open(&self.data_dir()?)?)) };
+        let Some(uri) = self.mongodb_uri() else { return Ok(Arc::new(SqliteStore::open(&self.data.folder()?)?)) };
         let settings = MongoSettings {
             uri: uri.to_owned(),
             database: self.mongodb_db.clone(),
@@ -126,6 +155,8 @@ pub struct Settings {
     #[arg(long, env = "A2A_RETENTION", default_value = "7d", value_parser = span, help_heading = "Limits")]
     pub retention: Duration,
 
+    #[command(flatten)]
+    pub model: ModelSettings,
     #[command(flatten)]
     pub store: StoreSettings,
 }

@@ -199,7 +199,7 @@ impl Registry {
         page.await.map_err(|_| Error::unavailable("internal error"))?
     }
 
-    fn catch_up(&self, index: &mut Index) {
+    pub(super) fn catch_up(&self, index: &mut Index) {
         let with_status = |item: Item| {
             let entry = if let Item::Agent(profile) = &item { self.directory.entry_of(&profile.key()) } else { None };
             (item, entry.is_some_and(|entry| !entry.presences.is_empty()))

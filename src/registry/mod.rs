@@ -38,6 +38,9 @@ use crate::{
     store::Store,
 };
 
+/// From this many entries on, the first search would otherwise take over a second.
+const INDEXED_AHEAD: usize = 20_000;
+
 pub struct Registry {
     directory: Arc<Directory>,
     access: Arc<Access>,
@@ -48,7 +51,7 @@ pub struct Registry {
     skills: Arc<Shelf<Skill>>,
     /// By the uid of what is in trouble.
     troubles: Arc<Shelf<Trouble>>,
-    /// Built at the first search. Its lock is the queue of searches.
+    /// Its lock is the queue of searches.
     index: Arc<tokio::sync::Mutex<Index>>,
     unindexed: Stale<Key>,
     /// Unpacking takes a whole core, so only one archive is open at a time.
@@ -95,8 +98,15 @@ impl Registry {
         registry
     }
 
-    pub async fn open(&self) -> Result<()> {
-        tokio::try_join!(self.services.open(), self.skills.open(), self.troubles.open()).map(drop)
+    /// Loads the entries. The directory must be open.
+    pub async fn open(self: &Arc<Self>) -> Result<()> {
+        tokio::try_join!(self.services.open(), self.skills.open(), self.troubles.open())?;
+        // A small registry is indexed at its first search, so one that nobody searches costs no memory.
+        if self.items().nth(INDEXED_AHEAD).is_some() {
+            let this = self.clone();
+            tokio::task::spawn_blocking(move || this.catch_up(&mut this.index.blocking_lock()));
+        }
+        Ok(())
     }
 
     /// Relays for the remote agents that fall to this node, until `stop`.

@@ -14,8 +14,9 @@ pub struct Node {
 is_a_process!(Node);
 
 impl Node {
-    /// Starts it without waiting for it.
-    pub fn spawn(launch: Launch, port: u16) -> Result<Self> {
+    /// Starts it without waiting for it. Its folder is new, so it has no model unless `launch` names one.
+    pub fn spawn(mut launch: Launch, port: u16) -> Result<Self> {
+        launch.env.insert(0, ("A2A_DECISION_MODEL".to_owned(), "none".to_owned()));
         let process = launch.env("A2A_LISTEN", format!("127.0.0.1:{port}")).env("A2A_DATA_DIR", "data").spawn()?;
         Ok(Self { process, port })
     }

@@ -4,7 +4,7 @@ use testbed::{Launch, Node, Process, wait_for};
 
 use super::{TOKEN, router};
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 pub fn script(program: &str, path: &str) -> Launch {
     Launch { args: vec![format!("{ROOT}/{path}")], ..Launch::new(program) }

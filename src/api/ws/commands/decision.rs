@@ -7,7 +7,7 @@ use crate::{
     access::Action,
     directory::Presence,
     model::{
-        DECISION_ADDRESS, DECISION_AGENT, Error, Result, advice::Advice, agent::Profile, command::DecisionAdvise,
+        DECISION_ADDRESS, DECISION_AGENT, Result, advice::Advice, agent::Profile, command::DecisionAdvise,
         frame::DirectFrame, json,
     },
     monitor::{ChatKind, Content, Parties},
@@ -15,9 +15,6 @@ use crate::{
 };
 
 pub(super) async fn advise(call: &Call, DecisionAdvise { requester, project, limit }: DecisionAdvise) -> Result<()> {
-    if project.trim().is_empty() {
-        return Err(Error::field("project", "is empty"));
-    }
     let requester = call.agent(Action::Represent, &requester)?;
     call.ack(json!({"advice": consult(call, &requester.profile, project, limit).await?}))
 }

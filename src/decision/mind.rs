@@ -1,0 +1,207 @@
+//! The leader's index and model, and the threads on which they work. These have a low priority, and route nothing.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use foldhash::HashMap;
+use tokio::sync::{Mutex, Notify, oneshot};
+
+use super::{index::Index, meaning::Meaning, sense::Sense, subjects::Digest};
+use crate::{
+    embedding::{Progress, Source},
+    model::{Error, Result, catalog::Key},
+    queue::Stale,
+    registry::Registry,
+    store::Store,
+};
+
+const SOUGHT_AT_ONCE: usize = 1000;
+/// A question may have to wait for this much background work.
+const TURN: Duration = Duration::from_millis(30);
+/// A question waits for the vectors of this many new documents, so that an agent is found as soon as it is there.
+const FEW: usize = 50;
+const PROGRESS_EVERY: Duration = Duration::from_secs(3);
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY: Duration = Duration::from_mins(30);
+
+#[derive(Default)]
+pub struct State {
+    pub index: Index,
+    /// Loaded at most once in each term as leader.
+    sense: Option<Option<Sense>>,
+}
+
+impl State {
+    pub fn sense(&self) -> Option<&Sense> {
+        self.sense.as_ref()?.as_ref()
+    }
+
+    /// Whether a little more work would give every document its vectors.
+    pub fn is_nearly_ready(&self) -> bool {
+        self.sense().is_some() && (!self.index.unsought.is_empty() || (1..=FEW).contains(&self.index.uncomputed.len()))
+    }
+}
+
+pub struct Mind {
+    registry: Arc<Registry>,
+    store: Arc<dyn Store>,
+    /// Its lock is the queue of questions, in which background work takes turns.
+    state: Arc<Mutex<State>>,
+    threads: OnceLock<Option<rayon::ThreadPool>>,
+    stale: Stale<Key>,
+    /// The model's folder, once it is on disk.
+    folder: OnceLock<PathBuf>,
+    stepping: Mutex<()>,
+    pub wake: Notify,
+}
+
+fn threads() -> Option<rayon::ThreadPool> {
+    let half = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(half).thread_name(|_| "decision".to_owned());
+    // Only on Linux is a priority the thread's own, and not the whole process's.
+    let lower = |_| _ = cfg!(target_os = "linux").then(|| rustix::process::nice(10));
+    pool.start_handler(lower).panic_handler(drop).build().ok()
+}
+
+fn blob(sense: &Sense, digest: &Digest) -> String {
+    format!("vectors/1/{}/{}", sense.model.fingerprint, hex::encode(digest))
+}
+
+impl Mind {
+    pub fn new(registry: Arc<Registry>, store: Arc<dyn Store>) -> Arc<Self> {
+        let (state, threads, stale, folder, stepping, wake) = Default::default();
+        Arc::new(Self { registry, store, state, threads, stale, folder, stepping, wake })
+    }
+
+    pub fn changed(&self, key: &Key) {
+        self.stale.mark(|| key.clone());
+    }
+
+    /// Gets the model onto this node's disk, however long that takes.
+    pub async fn fetch(&self, source: Source) {
+        let (mut told, mut pause) = (None::<Instant>, FIRST_RETRY);
+        let mut report = |progress: Progress| {
+            if told.is_none_or(|told| told.elapsed() > PROGRESS_EVERY) {
+                tracing::info!("fetching the Decision Agent's model, {progress}; until then it ranks by keywords");
+                told = Some(Instant::now());
+            }
+        };
+        let folder = loop {
+            match source.fetch(&mut report).await {
+                Ok(folder) => break folder,
+                Err(error) => tracing::warn!("{error:#}; trying again in {}", humantime::format_duration(pause)),
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_RETRY.min(3 * pause);
+        };
+        _ = self.folder.set(folder.to_owned());
+        self.wake.notify_one();
+    }
+
+    pub fn has_model(&self) -> bool {
+        self.folder.get().is_some()
+    }
+
+    /// Runs `work` in its turn, on an index that is up to date.
+    pub async fn think<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut State) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (this, mut state, (answer, answered)) =
+            (self.clone(), self.state.clone().lock_owned().await, oneshot::channel());
+        if let Some(threads) = self.threads.get_or_init(threads) {
+            threads.spawn(move || {
+                this.catch_up(&mut state);
+                _ = answer.send(work(&mut state));
+            });
+        } else {
+            drop(answer);
+        }
+        answered.await.map_err(|_| Error::unavailable("internal error"))
+    }
+
+    fn catch_up(&self, state: &mut State) {
+        match self.stale.take() {
+            Some(keys) => keys.into_iter().for_each(|key| state.index.set(key.clone(), self.registry.item(&key))),
+            None => {
+                state.index = Index::default();
+                self.registry.items().for_each(|item| state.index.set(item.key(), Some(item)));
+            }
+        }
+        state.index.tidy();
+        if let (None, Some(folder)) = (&state.sense, self.folder.get()) {
+            let loaded =
+                Sense::load(folder).inspect(|_| tracing::info!("the Decision Agent ranks by meaning and keywords"));
+            state.sense = Some(loaded.inspect_err(|error| tracing::error!("{error:#}; ranking by keywords")).ok());
+        }
+    }
+
+    /// Frees the index and the model.
+    pub async fn rest(&self) {
+        *self.state.lock().await = State::default();
+        self.stale.mark_all();
+    }
+
+    /// Gives some more documents their vectors: from the store, or else from the model. Returns whether any are left.
+    pub async fn step(self: &Arc<Self>) -> Result<bool> {
+        let _alone = self.stepping.lock().await;
+        let (sought, abandoned) = self.think(take_errands).await?;
+        if !abandoned.is_empty() {
+            _ = self.store.delete_blobs(&abandoned).await;
+        }
+        if sought.is_empty() {
+            let (computed, has_more) = self.think(compute_some).await?;
+            // Without the store they only have to be computed again by the next leader.
+            _ = self.store.put_blobs(computed).await;
+            return Ok(has_more);
+        }
+        let keys: Vec<_> = sought.iter().map(|(key, _)| key.clone()).collect();
+        let mut found: HashMap<_, _> = self.store.blobs(&keys).await.unwrap_or_default().into_iter().collect();
+        self.think(move |state| {
+            let width = state.sense().map_or(0, |sense| sense.model.dimensions());
+            for (key, digest) in sought {
+                match found.remove(&key).and_then(|bytes| Meaning::read(bytes, width)) {
+                    Some(meaning) => state.index.learn(&digest, meaning),
+                    None => state.index.uncomputed.push_back(digest),
+                }
+            }
+            true
+        })
+        .await
+    }
+}
+
+/// The blobs to look for, and those to delete.
+fn take_errands(State { index, sense }: &mut State) -> (Vec<(String, Digest)>, Vec<String>) {
+    let Some(Some(sense)) = sense else { return Default::default() };
+    let [sought, abandoned] =
+        [&mut index.unsought, &mut index.abandoned].map(|all| all.split_off(all.len().saturating_sub(SOUGHT_AT_ONCE)));
+    (
+        sought.into_iter().map(|digest| (blob(sense, &digest), digest)).collect(),
+        abandoned.iter().map(|digest| blob(sense, digest)).collect(),
+    )
+}
+
+/// The blobs to store, and whether there is more to do.
+fn compute_some(State { index, sense }: &mut State) -> (Vec<(String, Vec<u8>)>, bool) {
+    let (Some(Some(sense)), began, mut computed) = (sense, Instant::now(), Vec::new()) else {
+        return Default::default();
+    };
+    // The newest first, so that one agent need not wait behind a crowd.
+    while began.elapsed() < TURN
+        && let Some(digest) = index.uncomputed.pop_back()
+    {
+        match index.lacking(&digest).map(|document| Meaning::compute(sense, document)) {
+            Some(Ok(meaning)) => {
+                computed.push((blob(sense, &digest), meaning.bytes.to_vec()));
+                index.learn(&digest, meaning);
+            }
+            Some(Err(error)) => tracing::warn!("cannot compute a vector: {error:#}"),
+            None => {}
+        }
+    }
+    (computed, !(index.uncomputed.is_empty() && index.unsought.is_empty() && index.abandoned.is_empty()))
+}
