@@ -13,7 +13,7 @@ use crate::model::{
 
 #[derive(Args)]
 pub struct Advise {
-    /// What is to be done, in Spanish or English
+    /// What is to be done, in Spanish or English. Put `--` before a text that begins with a hyphen
     #[arg(required = true)]
     project: Vec<String>,
     #[command(flatten)]

@@ -35,7 +35,7 @@ const LISTED: f32 = 0.25;
 /// Scores this close count as equal.
 const EQUAL: f32 = 0.01;
 const SHORTLIST: usize = 30;
-const MOST_CLAUSES: usize = 16;
+const MOST_CLAUSES: usize = 32;
 
 pub struct Match<'a> {
     pub place: usize,
@@ -140,6 +140,8 @@ pub fn rank<'a>(
     };
     let mut matches: Vec<_> =
         places.into_iter().filter_map(full).filter(|found| found.scores.iter().any(|it| *it >= LISTED)).collect();
+    // Punctuation alone has a vector too, but means nothing.
+    matches.retain(|_| request.contains(char::is_alphanumeric));
     order(&mut matches);
     let ranker = if sense.is_some() { Ranker::Hybrid } else { Ranker::Lexical };
     Ok(Ranking { ranker, clauses, words: distinct_words(request), matches })

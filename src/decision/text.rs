@@ -12,6 +12,9 @@ use crate::model::{
 
 const CONJUNCTIONS: [&str; 12] =
     ["y", "e", "con", "ademas", "tambien", "luego", "and", "with", "plus", "then", "also", "additionally"];
+/// A clause with nothing but these asks for nothing.
+const COURTESIES: &str = "hola buenos buenas dias tardes noches gracias muchas favor saludos necesito necesitamos quiero \
+                          queremos hello hi hey good morning thanks thank please regards need want";
 /// Only the beginning of a very long text is searched for, which bounds the work.
 const MOST_WORDS: usize = 256;
 const LONGEST_WORD: usize = 64;
@@ -71,8 +74,8 @@ pub fn clauses(project: &str, most: usize) -> Vec<String> {
         for token in sentence.split_whitespace() {
             let unquoted = token.trim_end_matches('"');
             let bare = unquoted.trim_end_matches(['.', ':', '?', '!']);
-            let joins = CONJUNCTIONS.contains(&&*fold(bare));
-            let is_bullet = clause.is_empty() && matches!(bare, "-" | "*" | "•");
+            let joins = CONJUNCTIONS.contains(&&*fold(bare)) || matches!(bare, "/" | "|" | "•" | "+");
+            let is_bullet = clause.is_empty() && matches!(bare, "-" | "*");
             clause.extend((!joins && !is_bullet).then_some(bare));
             if joins || bare.len() < unquoted.len() {
                 clauses.push(std::mem::take(&mut clause).join(" "));
@@ -81,7 +84,8 @@ pub fn clauses(project: &str, most: usize) -> Vec<String> {
         clauses.push(clause.join(" "));
     }
     clauses.retain(|clause| {
-        split_words(&fold(clause)).any(|word| !STOP_WORDS.contains(word) && word.parse::<u8>().is_err())
+        let is_filler = |word: &str| STOP_WORDS.contains(word) || COURTESIES.split_whitespace().any(|it| it == word);
+        split_words(&fold(clause)).any(|word| !is_filler(word) && word.parse::<u8>().is_err())
     });
     clauses.chunks(clauses.len().div_ceil(most).max(1)).map(|neighbours| neighbours.join(", ")).collect()
 }
@@ -110,5 +114,10 @@ mod tests {
             clauses("Una web en Node.js con API, cursos y reportes.", 9),
             ["Una web en Node.js", "API", "cursos", "reportes"]
         );
+    }
+
+    #[test]
+    fn greetings_are_no_parts_and_lists_on_one_line_are_split() {
+        assert_eq!(clauses("Hola, buenos días. Necesito: app / CI/CD • logo. ¡Gracias!", 16), ["app", "CI/CD", "logo"]);
     }
 }
