@@ -21,3 +21,4 @@ mod services;
 mod socket;
 pub mod store;
 mod tasks;
+mod telemetry;

@@ -31,15 +31,18 @@ pub struct Services {
 impl Services {
     /// An agent that `viewer` may find: one in the directory, or the Decision Agent.
     pub fn visible(&self, viewer: Viewer, id: &str) -> Result<Entry> {
+        let agent = self.agent(id)?;
+        if self.access.allows(viewer, Action::Find, &agent.profile) { Ok(agent) } else { Err(Error::unknown_agent(id)) }
+    }
+
+    fn agent(&self, id: &str) -> Result<Entry> {
         let agent = if id == DECISION_AGENT { Some(self.decision.entry.clone()) } else { self.directory.entry(id) };
-        agent
-            .filter(|agent| self.access.allows(viewer, Action::Find, &agent.profile))
-            .ok_or_else(|| Error::unknown_agent(excerpt(id, 128)))
+        agent.ok_or_else(|| Error::unknown_agent(excerpt(id, 128)))
     }
 
     /// An agent to which `who` may give tasks.
     pub fn callee(&self, who: &Identity, id: &str) -> Result<Entry> {
-        let agent = self.visible(Some(who), id)?;
+        let agent = self.agent(id)?;
         self.access.check(who, Action::Call, &agent.profile)?;
         match agent.presences.is_empty().then(|| self.registry.obstacle(&agent.profile.agent)).flatten() {
             Some(obstacle) => Err(Code::Forbidden.because(format!("the router cannot call agent `{id}`: {obstacle}"))),
@@ -49,10 +52,17 @@ impl Services {
 
     /// Tasks for one agent reach it in the order of these calls.
     pub fn start_task(&self, who: &Identity, new: NewTask) -> impl Future<Output = Result<Started>> + use<> {
-        match new.agent.profile.id().as_str() {
-            DECISION_AGENT => Either::Left(self.decision.take_task(&self.tasks, who, new)),
-            _ => Either::Right(self.tasks.start(new)),
-        }
+        let started =
+            self.access.charge_task(who, new.agent.profile.id()).map(|()| match new.agent.profile.id().as_str() {
+                DECISION_AGENT => Either::Left(self.decision.take_task(&self.tasks, who, new)),
+                _ => Either::Right(self.tasks.start(new)),
+            });
+        async { started?.await }
+    }
+
+    /// Whether `who` may ask the Decision Agent for advice.
+    pub fn check_advice(&self, who: &Identity) -> Result<()> {
+        self.access.charge_task(who, self.callee(who, DECISION_AGENT)?.profile.id())
     }
 
     pub async fn remove_agent(&self, profile: Arc<Profile>) -> Result<()> {

@@ -25,7 +25,7 @@ pub async fn rpc(node: &Node, agent: &str, method: &str, params: Value) -> Value
     answer["result"].take()
 }
 
-async fn events(request: RequestBuilder) -> BoxStream<'static, Value> {
+pub async fn events(request: RequestBuilder) -> BoxStream<'static, Value> {
     let body = reqwest::Body::from(request.send().await.unwrap());
     let data = sse_stream::SseStream::new(body)
         .filter_map(|event| std::future::ready(event.ok().and_then(|event| event.data)));

@@ -73,7 +73,10 @@ async fn user_add_makes_a_token_that_works_on_either_store() {
             .call(json!({"type": "auth", "token": printed.lines().last()}))
             .await;
         assert_has(&signed_in, json!({"userId": "ops", "admin": true}));
-        assert_eq!(run(add).await, (false, "error: user `ops` exists already\n".to_owned()));
+        assert_eq!(
+            run(add).await,
+            (false, "error: user `ops` exists already; `token create` gives it another token\n".to_owned())
+        );
     }
     let stored = mongo
         .database(&database)

@@ -1,6 +1,6 @@
 //! Redis and MongoDB fail, in each way in which they can be run.
 
-use std::{ops::Range, process::Command};
+use std::ops::Range;
 
 use a2a_router::{client, model::Code};
 use mongodb::bson::doc;
@@ -182,12 +182,7 @@ async fn redis_cluster_carries_on_when_the_inboxes_move_to_another_shard() {
 #[tokio::test]
 async fn valkey_works_over_tls_with_a_password() {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
-    let make = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test \
-                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
-    assert!(
-        Command::new("openssl").args(make.split_whitespace()).current_dir(&folder).output().unwrap().status.success()
-    );
-    let [cert, key] = ["cert.pem", "key.pem"].map(|name| folder.path().join(name).display().to_string());
+    let [cert, key] = programs::certificate(folder.path());
     let config =
         format!("requirepass p@ss\ntls-port {port}\ntls-auth-clients no\ntls-cert-file {cert}\ntls-key-file {key}");
     let valkey = Redis::launch(Launch::new("valkey-server"), &config).await.unwrap();

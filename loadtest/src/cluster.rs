@@ -1,4 +1,4 @@
-//! `loadtest cluster`, and the router binary that the other modes start.
+//! `loadtest cluster`, and what the other modes share in starting one.
 
 use std::path::PathBuf;
 
@@ -6,6 +6,26 @@ use anyhow::Result;
 use clap::Args;
 use testbed::{Cluster, Launch, TOKEN, free_port};
 use tokio::signal::unix::{SignalKind, signal};
+
+pub const SERVER_CORE: usize = 0;
+const GENERATOR_CORE: usize = 1;
+
+pub fn pin_generator() -> Result<()> {
+    let pin = ["-a", "-p", "-c", &GENERATOR_CORE.to_string(), &std::process::id().to_string()].map(str::to_owned);
+    let pinned = std::process::Command::new("taskset").args(pin).output();
+    anyhow::ensure!(pinned.is_ok_and(|pinned| pinned.status.success()), "this needs Linux, taskset and two cores");
+    Ok(())
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Timing {
+    /// Each figure is the median of this many runs
+    #[arg(long, default_value = "5", value_parser = clap::value_parser!(u32).range(1..))]
+    pub runs: u32,
+    /// How long each run measures
+    #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
+    pub duration: std::time::Duration,
+}
 
 #[derive(Args)]
 pub struct Binary {

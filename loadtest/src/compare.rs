@@ -1,20 +1,18 @@
 //! `loadtest compare`: our cluster and NATS's, in turn, with the servers on one core and the generator on another.
 
-use std::{collections::BTreeMap, process::Command, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 use testbed::{Process, TOKEN};
 
 use crate::{
-    cluster::Binary,
+    cluster::{Binary, SERVER_CORE, Timing, pin_generator},
     nats::{self, Nats},
     report::{Plot, Report, Table, figure, median},
     traffic::{Crowd, Load, System, Target},
 };
 
-const SERVER_CORE: usize = 0;
-const GENERATOR_CORE: usize = 1;
 const CROWD: usize = 10_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -30,12 +28,8 @@ enum Scenario {
 pub struct Compare {
     #[arg(long, value_enum, value_delimiter = ',', default_value = "many,pipelined,steady,idle")]
     scenarios: Vec<Scenario>,
-    /// Each figure is the median of this many runs
-    #[arg(long, default_value = "5", value_parser = clap::value_parser!(u32).range(1..))]
-    runs: u32,
-    /// How long each run measures, after a second's warm-up
-    #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
-    duration: Duration,
+    #[command(flatten)]
+    timing: Timing,
     #[command(flatten)]
     binary: Binary,
 }
@@ -58,14 +52,10 @@ const SECONDS: &str = "seconds";
 impl Compare {
     pub async fn run(self) -> Result<Report> {
         let version = nats::version()?;
-        let pin = ["-a", "-p", "-c", &GENERATOR_CORE.to_string(), &std::process::id().to_string()].map(str::to_owned);
-        ensure!(
-            Command::new("taskset").args(pin).output().is_ok_and(|pinned| pinned.status.success()),
-            "compare needs Linux, taskset and two cores"
-        );
+        pin_generator()?;
         let mut results = Results::default();
-        for run in 1..=self.runs {
-            eprintln!("Run {run} of {}", self.runs);
+        for run in 1..=self.timing.runs {
+            eprintln!("Run {run} of {}", self.timing.runs);
             self.traffic(&mut results, run % 2 == 0).await?;
             if self.scenarios.contains(&Scenario::Idle) {
                 self.crowds(&mut results).await?;
@@ -75,8 +65,8 @@ impl Compare {
             "Two nodes each. All servers, Redis and MongoDB included, share one core, and the generator has another. Every message \
              is 200 bytes of JSON and crosses nodes. Median of {} interleaved runs of {}. Rows with `id` or screens are set against \
              plain NATS.",
-            self.runs,
-            humantime::format_duration(self.duration)
+            self.timing.runs,
+            humantime::format_duration(self.timing.duration)
         );
         Ok(results.report(format!("a2a-router against NATS {version}"), method))
     }
@@ -84,9 +74,9 @@ impl Compare {
     /// Each case's name, its load, and the case of NATS that it is set against.
     fn cases(&self) -> Vec<(String, Load, &'static str)> {
         let plain = [
-            (Scenario::Many, "many", Load::many(self.duration)),
-            (Scenario::Pipelined, "pipelined", Load::pipelined(self.duration)),
-            (Scenario::Steady, "steady", Load::steady(self.duration)),
+            (Scenario::Many, "many", Load::many(self.timing.duration)),
+            (Scenario::Pipelined, "pipelined", Load::pipelined(self.timing.duration)),
+            (Scenario::Steady, "steady", Load::steady(self.timing.duration)),
         ];
         let mut cases = Vec::new();
         for (scenario, name, load) in plain.into_iter().filter(|(scenario, ..)| self.scenarios.contains(scenario)) {

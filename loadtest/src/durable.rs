@@ -15,7 +15,7 @@ use testbed::{Cluster, Mongo, TOKEN};
 use tokio_tungstenite::tungstenite::Message;
 
 use crate::{
-    cluster::Binary,
+    cluster::{Binary, Timing},
     report::{Plot, Report, Table, median},
     traffic::{Crowd, Load, System, Target},
 };
@@ -25,12 +25,8 @@ const BATCH: usize = 1000;
 
 #[derive(Args)]
 pub struct Durable {
-    /// Each figure is the median of this many runs
-    #[arg(long, default_value = "5", value_parser = clap::value_parser!(u32).range(1..))]
-    runs: u32,
-    /// How long each run measures
-    #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
-    duration: Duration,
+    #[command(flatten)]
+    timing: Timing,
     #[command(flatten)]
     binary: Binary,
 }
@@ -39,10 +35,10 @@ impl Durable {
     pub async fn run(self) -> Result<Report> {
         let cluster = self.binary.cluster(NODES, None).await?;
         let target = Target { system: System::Router, urls: cluster.urls(), token: TOKEN.to_owned() };
-        let load = Load { durable: true, in_flight: 128, ..Load::pipelined(self.duration) };
+        let load = Load { durable: true, in_flight: 128, ..Load::pipelined(self.timing.duration) };
         let (mut bare, mut stored, mut ours, mut faults) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for run in 1..=self.runs {
-            bare.push(bare_inserts(&cluster.mongo, load.bytes, self.duration).await?);
+        for run in 1..=self.timing.runs {
+            bare.push(bare_inserts(&cluster.mongo, load.bytes, self.timing.duration).await?);
             stored.push(store_only(&cluster, &load).await?);
             let outcome = Crowd::connect(&target, &load, 200).await?.drive(&load, &cluster.processes(), |_| {}).await?;
             eprintln!("Run {run}: {:.0} inserts/s, {:.0} messages/s", bare[bare.len() - 1], outcome.overall.per_second);
@@ -64,7 +60,7 @@ impl Durable {
                 "Bare: {NODES} writers, each inserting journaled batches of {BATCH} documents. Durable: {NODES} nodes and {} sockets, {} in \
                  flight for each recipient or pair; recipients are offline, or on the other node. Both carry {} bytes. Median of {} \
                  interleaved runs.",
-                load.sockets, load.in_flight, load.bytes, self.runs
+                load.sockets, load.in_flight, load.bytes, self.timing.runs
             ),
             tables: vec![Table::of_pairs(medians.into_iter().chain([
                 ("Share: stored", medians[1].1 / medians[0].1),

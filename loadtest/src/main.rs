@@ -7,6 +7,7 @@ mod cluster;
 mod compare;
 mod durable;
 mod nats;
+mod overhead;
 mod registry;
 mod report;
 mod run;
@@ -46,6 +47,8 @@ enum Command {
     Durable(durable::Durable),
     /// Starts a cluster, and measures A2A calls against the official Python SDK's server
     A2a(calls::Calls),
+    /// Starts two clusters, and measures live messages with a feature and without it
+    Overhead(overhead::Overhead),
     /// Starts a cluster, and times the registry at a small and a large size
     Registry(registry::Registry),
     /// Starts a cluster, and scores or times the Decision Agent on a folder of labelled queries
@@ -85,6 +88,7 @@ fn run(cli: Cli) -> anyhow::Result<bool> {
             Command::Compare(compare) => compare.run().await.map(Some),
             Command::Durable(durable) => durable.run().await.map(Some),
             Command::A2a(calls) => calls.run().await.map(Some),
+            Command::Overhead(overhead) => overhead.run().await.map(Some),
             Command::Registry(registry) => registry.run().await.map(Some),
             Command::Advice(advice) => advice.run().await.map(Some),
             Command::Chaos(chaos) => chaos.run().await.map(Some),

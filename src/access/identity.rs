@@ -1,50 +1,116 @@
-//! From a token to a user, and making both.
+//! From a token to a pass, which holds until its token or its user is revoked, expires or changes.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use foldhash::HashMap;
 use moka::future::Cache;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
+use super::issuers::{Issuers, Vouched};
 use crate::{
     model::{
-        Code, Result, UserId, limits,
-        user::{Identity, User, token_hash},
+        Code, Error, Result, UserId, limits,
+        user::{ISSUED, Identity, User, has_passed, random_token, token_hash},
     },
     store::Store,
 };
 
 /// The token of the admin that only `dev` has.
 pub const DEMO_TOKEN: &str = "tok_demo_123";
-const LENT: &str = "lent_";
 const DEMO_USER: &str = "user-001";
+const LENT: &str = "lent_";
 /// Long enough that a crowd of agents with one token costs few look-ups.
 const REMEMBERED: Duration = Duration::from_secs(2);
+const REVIEWED_AT_ONCE: usize = 500;
+/// From then on, each bad token from an address waits twice as long for its refusal.
+const FREE_FAILURES: u32 = 5;
+const FIRST_DELAY: Duration = Duration::from_millis(50);
+const LONGEST_DELAY: Duration = Duration::from_secs(3);
+
+pub struct Pass {
+    pub identity: Arc<Identity>,
+    pub revoked: CancellationToken,
+    /// `None` for one that cannot be revoked.
+    proof: Option<Proof>,
+}
+
+enum Proof {
+    Stored(String),
+    Issued(Vouched),
+}
 
 pub struct Tokens {
     store: Arc<dyn Store>,
-    demo: Option<Arc<Identity>>,
-    recent: Cache<String, Arc<Identity>>,
-    lent: Cache<String, Arc<Identity>>,
+    issuers: Issuers,
+    demo: Option<Arc<Pass>>,
+    recent: Cache<String, Arc<Pass>>,
+    lent: Cache<String, Arc<Pass>>,
+    failures: Cache<IpAddr, Arc<AtomicU32>>,
+    in_use: Mutex<Vec<Weak<Pass>>>,
+}
+
+fn pass(identity: Identity, proof: Option<Proof>) -> Arc<Pass> {
+    Arc::new(Pass { identity: identity.into(), revoked: CancellationToken::new(), proof })
+}
+
+pub fn revoked() -> Error {
+    Code::Unauthorized.because("the token or its user has been revoked, has expired or has changed")
+}
+
+impl Proof {
+    /// Whom it proves now, given the stored users that it may concern.
+    fn judge(&self, users: &[User]) -> Result<Identity> {
+        match (self, users) {
+            (Self::Issued(vouched), _) if has_passed(Some(vouched.until)) => Err(revoked()),
+            (Self::Issued(vouched), []) => Ok(vouched.identity.clone()),
+            (Self::Issued(Vouched { identity, .. }), [user]) if user.is_welcome() => Ok(Identity {
+                admin: identity.admin || user.admin,
+                groups: [&identity.groups[..], &user.groups].concat().into(),
+                ..identity.clone()
+            }),
+            (Self::Issued(_), _) => Err(revoked()),
+            (Self::Stored(token), [user]) if user.is_welcome() && !user.id.as_str().starts_with(ISSUED) => {
+                let hash = token_hash(token);
+                let is_valid = user.tokens.iter().any(|token| token.hash == hash && !has_passed(token.expires_at));
+                is_valid
+                    .then(|| user.identity())
+                    .ok_or_else(|| Code::Unauthorized.because("the token has expired or been revoked"))
+            }
+            (Self::Stored(_), _) => Err(Code::Unauthorized.because("the token is not that of exactly one active user")),
+        }
+    }
 }
 
 impl Tokens {
-    pub(super) fn new(store: Arc<dyn Store>, demo_user: bool) -> Self {
-        let demo = DEMO_USER.parse().ok().filter(|_| demo_user).map(|user| Arc::new(Identity { user, admin: true }));
+    pub(super) fn new(store: Arc<dyn Store>, issuers: Issuers, demo_user: bool) -> Self {
+        let demo = DEMO_USER.parse().ok().filter(|_| demo_user);
         Self {
             store,
-            demo,
+            issuers,
+            demo: demo.map(|user| pass(Identity { admin: true, ..Identity::of(user) }, None)),
             lent: Cache::builder().time_to_live(limits::HANDSHAKE).build(),
             recent: Cache::builder().max_capacity(100_000).time_to_live(REMEMBERED).build(),
+            failures: Cache::builder().max_capacity(100_000).time_to_idle(Duration::from_mins(1)).build(),
+            in_use: Mutex::default(),
         }
     }
 
     /// A token with which a part of this node can open one socket to it, as `user`.
     pub async fn lend(&self, user: &UserId) -> String {
-        let token = new_token(LENT);
-        self.lent.insert(token.clone(), Arc::new(Identity { user: user.clone(), admin: false })).await;
+        let token = random_token(LENT);
+        self.lent.insert(token.clone(), pass(Identity { relay: true, ..Identity::of(user.clone()) }, None)).await;
         token
     }
 
-    pub async fn identify(&self, token: &str) -> Result<Arc<Identity>> {
+    pub(super) async fn identify(&self, token: &str) -> Result<Arc<Pass>> {
         if let Some(demo) = self.demo.as_ref().filter(|_| token == DEMO_TOKEN) {
             return Ok(demo.clone());
         }
@@ -53,29 +119,71 @@ impl Tokens {
         {
             return Ok(lent);
         }
-        let hash = token_hash(token);
         let look_up = async {
-            // An empty token would match every user with an empty field.
-            let users = if token.is_empty() { Vec::new() } else { self.store.users_with_token(token, &hash).await? };
-            match &users[..] {
-                [user] if user.active => Ok(Arc::new(Identity { user: user.id.clone(), admin: user.admin })),
-                _ => Err(Code::Unauthorized.because("the token is not that of exactly one active user")),
-            }
+            let proof =
+                self.issuers.verify(token).await?.map_or_else(|| Proof::Stored(token.to_owned()), Proof::Issued);
+            let pass = pass(self.prove(&proof).await?, Some(proof));
+            self.in_use.lock().push(Arc::downgrade(&pass));
+            Ok(pass)
         };
-        self.recent.try_get_with_by_ref(&hash, look_up).await.map_err(Arc::unwrap_or_clone)
+        // Boxed, since few calls get this far and every request would otherwise carry it.
+        self.recent
+            .try_get_with(token_hash(token), async { Box::pin(look_up).await })
+            .await
+            .map_err(Arc::unwrap_or_clone)
     }
-}
 
-fn new_token(prefix: &str) -> String {
-    format!("{prefix}{}", hex::encode(rand::random::<[u8; 24]>()))
-}
+    async fn prove(&self, proof: &Proof) -> Result<Identity> {
+        proof.judge(&match proof {
+            // It would match every user with an empty field.
+            Proof::Stored(token) if token.is_empty() => Vec::new(),
+            Proof::Stored(token) => self.store.users_with_token(token, &token_hash(token)).await?,
+            Proof::Issued(vouched) => self.store.users(Some(std::slice::from_ref(&vouched.identity.user))).await?,
+        })
+    }
 
-/// Adds a user, and returns the token, of which only a hash is stored.
-pub async fn add_user(store: &dyn Store, user: &User) -> Result<String> {
-    let token = new_token("a2a_");
-    if store.add_user(user, &token_hash(&token)).await? {
-        Ok(token)
-    } else {
-        Err(Code::InvalidCommand.because(format!("user `{}` exists already", user.id)))
+    /// Only refusals wait, so a good token from behind the same proxy is never held up.
+    pub(super) async fn slow_down(&self, from: IpAddr) {
+        let failures = self.failures.entry(from).or_default().await.into_value().fetch_add(1, Relaxed);
+        if let Some(excess) = failures.checked_sub(FREE_FAILURES) {
+            tokio::time::sleep(LONGEST_DELAY.min(FIRST_DELAY * 2_u32.pow(excess.min(10)))).await;
+        }
+    }
+
+    /// Revokes the passes that no longer hold, and returns them. While the store is away, only an issuer's expire.
+    pub(super) async fn review(&self) -> Vec<Arc<Pass>> {
+        let passes: Vec<_> = {
+            let mut in_use = self.in_use.lock();
+            in_use.retain(|pass| pass.upgrade().is_some_and(|pass| !pass.revoked.is_cancelled()));
+            in_use.iter().filter_map(Weak::upgrade).collect()
+        };
+        let mut revoked = Vec::new();
+        for some in passes.chunks(REVIEWED_AT_ONCE) {
+            let ids: Vec<_> = some.iter().map(|pass| pass.identity.user.clone()).collect();
+            let stored = self.store.users(Some(&ids)).await;
+            let (is_away, mut users) = (stored.is_err(), HashMap::<_, Vec<_>>::default());
+            stored.into_iter().flatten().for_each(|user| users.entry(user.id.clone()).or_default().push(user));
+            for (pass, proof) in some.iter().filter_map(|pass| Some((pass, pass.proof.as_ref()?))) {
+                let holds = |proved: Result<Identity>| {
+                    proved.map_or_else(|error| error.code == Code::Unavailable, |now| now == *pass.identity)
+                };
+                let still_holds = match proof {
+                    Proof::Issued(vouched) if is_away => !has_passed(Some(vouched.until)),
+                    _ if is_away || holds(proof.judge(users.get(&pass.identity.user).map_or(&[], Vec::as_slice))) => {
+                        true
+                    }
+                    // Another application may store ids in a form by which they cannot be looked up.
+                    _ => holds(self.prove(proof).await),
+                };
+                if !still_holds {
+                    pass.revoked.cancel();
+                    revoked.push(pass.clone());
+                }
+            }
+        }
+        if !revoked.is_empty() {
+            self.recent.invalidate_all();
+        }
+        revoked
     }
 }

@@ -1,53 +1,120 @@
-//! The one checkpoint: who is calling, and whether the call may go ahead.
+//! The one checkpoint: who is calling, and whether the call may go ahead. It does no I/O on the path of a message.
 
+pub mod audit;
 mod identity;
+pub mod inspection;
+mod issuers;
+mod policies;
+mod quotas;
+mod rules;
+mod ruling;
 mod target;
+mod traffic;
+mod upkeep;
+mod vault;
 
-use std::sync::Arc;
+use std::{
+    net::IpAddr,
+    sync::{Arc, atomic::AtomicU64},
+};
 
-pub use identity::{DEMO_TOKEN, Tokens, add_user};
+use audit::{AuditSettings, Trail};
+pub use identity::{DEMO_TOKEN, Pass, Tokens, revoked};
+use inspection::Inspector;
+pub use issuers::IssuerList;
+use parking_lot::RwLock;
+pub use policies::Policies;
+pub use quotas::{HIGHEST_RATE, Override, Overrides, Quotas};
+pub use rules::{Book, Rules};
+use ruling::Ground;
+pub use ruling::explain;
 pub use target::{Action, Guarded, Target};
+pub use traffic::Clearance;
+use vault::Vault;
 
 use crate::{
-    model::{Code, Error, Result, UserId, task::TaskRecord, user::Identity},
+    mesh::Mesh,
+    model::{Code, Error, Result, UserId, audit::Deed, catalog::Kind, task::TaskRecord, user::Identity},
+    queue::Listeners,
     store::Store,
 };
 
 /// Someone who looks: a user, or a screen with no token.
 pub type Viewer<'a> = Option<&'a Identity>;
 
+pub struct AccessSettings {
+    pub demo_user: bool,
+    pub public_directory: bool,
+    pub issuers: IssuerList,
+    pub quotas: Quotas,
+    pub audit: AuditSettings,
+    pub secret_keys: Vec<String>,
+    pub classifier_token: Option<String>,
+}
+
 pub struct Access {
     pub tokens: Tokens,
-    public_directory: bool,
+    pub audit: Trail,
+    pub vault: Vault,
+    /// The rules have changed.
+    pub changes: Listeners<()>,
+    /// Some passes have been revoked.
+    pub revocations: Listeners<()>,
+    settings: AccessSettings,
+    store: Arc<dyn Store>,
+    mesh: Arc<Mesh>,
+    rules: RwLock<Rules>,
+    edition: AtomicU64,
+    meters: quotas::Meters,
 }
 
 impl Access {
-    pub fn new(store: Arc<dyn Store>, demo_user: bool, public_directory: bool) -> Arc<Self> {
-        Arc::new(Self { tokens: Tokens::new(store, demo_user), public_directory })
+    pub fn new(settings: AccessSettings, node: &str, mesh: Arc<Mesh>, store: Arc<dyn Store>) -> Arc<Self> {
+        let (changes, revocations, rules, edition, meters) = Default::default();
+        let tokens = Tokens::new(store.clone(), issuers::Issuers::new(settings.issuers.clone()), settings.demo_user);
+        let (audit, vault) = (Trail::new(settings.audit, node, store.clone()), Vault::new(&settings.secret_keys));
+        Arc::new(Self { tokens, audit, vault, changes, revocations, settings, store, mesh, rules, edition, meters })
     }
 
-    /// Does no I/O, as it is on the path of every message.
-    pub fn allows(&self, viewer: Viewer, action: Action, what: &impl Guarded) -> bool {
-        let target = what.target();
-        let manages = || self.may_read(viewer, [target.owner]);
-        match action {
-            Action::Find => !target.private || manages(),
-            Action::Call => viewer.is_some() && self.allows(viewer, Action::Find, what),
-            Action::Register | Action::Represent => viewer.is_some_and(|viewer| viewer.user == *target.owner),
-            Action::Manage => manages(),
+    pub async fn identify(&self, token: &str, from: IpAddr) -> Result<Arc<Pass>> {
+        match self.tokens.identify(token).await {
+            Err(error) if error.code == Code::Unauthorized => {
+                let error = self.deny(Deed { detail: Some(format!("from {from}")), ..Deed::new("signin") }, error);
+                self.tokens.slow_down(from).await;
+                Err(error)
+            }
+            outcome => outcome,
         }
+    }
+
+    pub fn inspector(&self) -> Arc<Inspector> {
+        self.rules.read().inspector.clone()
+    }
+
+    pub fn allows(&self, viewer: Viewer, action: Action, what: &impl Guarded) -> bool {
+        self.rules.read().policies.rule(viewer, action, &what.target()).is_ok()
+    }
+
+    /// Whether more may be hidden than what is private.
+    pub fn has_policies_on_finding(&self) -> bool {
+        self.rules.read().policies.govern(Action::Find)
     }
 
     /// To one who may not find it, it does not exist.
     pub fn check(&self, who: &Identity, action: Action, what: &impl Guarded) -> Result<()> {
-        let Target { kind, id, .. } = what.target();
-        if self.allows(Some(who), action, what) {
-            Ok(())
-        } else if self.allows(Some(who), Action::Find, what) {
-            Err(Code::Forbidden.because(format!("{} `{id}` belongs to another user", kind.noun())))
-        } else {
-            Err(Error::unknown(kind, id))
-        }
+        let target @ Target { kind, id, .. } = what.target();
+        let ruling = self.rules.read().policies.rule(Some(who), action, &target);
+        let Err(ground) = &ruling else { return Ok(()) };
+        let detail = if let Ground::Policy(rule) = ground { Some(rule.to_string()) } else { None };
+        let refusal = Code::Forbidden.because(format!("{} `{id}` {}", kind.noun(), explain(&ruling)));
+        let refusal = self.deny(Deed { detail, ..Deed::new(action.name()).by(who).on(kind, id) }, refusal);
+        Err(if self.allows(Some(who), Action::Find, what) { refusal } else { Error::unknown(kind, id) })
+    }
+
+    /// Puts a refusal in the audit trail, and returns it.
+    pub fn deny(&self, deed: Deed, error: Error) -> Error {
+        self.audit.record_refusal(deed.refused(error.code), 1);
+        error
     }
 
     /// Content shows only to the users at either end, and to admins.
@@ -57,12 +124,29 @@ impl Access {
 
     /// Another user's task looks like a missing one.
     pub fn check_task(&self, who: &Identity, task: &TaskRecord) -> Result<()> {
-        if self.may_read(Some(who), [&task.caller, &task.owner]) { Ok(()) } else { Err(Error::unknown_task(&task.id)) }
+        if self.may_read(Some(who), [&task.caller, &task.owner]) { Ok(()) } else { Err(self.deny_task(who, task)) }
+    }
+
+    pub fn deny_task(&self, who: &Identity, task: &TaskRecord) -> Error {
+        let deed = Deed {
+            task_id: Some(task.id.clone()),
+            ..Deed::new("task.read").by(who).on(Kind::Agent, task.agent.id.as_str())
+        };
+        self.audit.record_refusal(deed.refused(Code::Forbidden), 1);
+        Error::unknown_task(&task.id)
+    }
+
+    pub fn check_admin(&self, who: &Identity, action: &str) -> Result<()> {
+        if who.admin {
+            Ok(())
+        } else {
+            Err(self.deny(Deed::new(action).by(who), Code::Forbidden.because("this needs an admin")))
+        }
     }
 
     /// Whether `viewer` may see the directory and `state` at all.
     pub fn check_looking(&self, viewer: Viewer) -> Result<()> {
-        if viewer.is_some() || self.public_directory {
+        if viewer.is_some() || self.settings.public_directory {
             return Ok(());
         }
         Err(Code::Unauthorized.because("this router shows its directory only to those with a token"))

@@ -22,6 +22,13 @@ pub enum Action {
     Manage,
 }
 
+impl Action {
+    /// As policies and the audit trail have it.
+    pub fn name(self) -> &'static str {
+        ["find", "call", "register", "represent", "manage"][self as usize]
+    }
+}
+
 /// As much of an agent, or of another entry, as a decision depends on.
 #[derive(Debug, Clone, Copy)]
 pub struct Target<'a> {
@@ -29,6 +36,7 @@ pub struct Target<'a> {
     pub id: &'a str,
     pub owner: &'a UserId,
     pub private: bool,
+    pub has_credentials: bool,
 }
 
 pub trait Guarded {
@@ -49,7 +57,13 @@ impl<T: Guarded> Guarded for Arc<T> {
 
 impl AgentSpec {
     pub fn owned_by<'a>(&'a self, owner: &'a UserId) -> Target<'a> {
-        Target { kind: Kind::Agent, id: self.id.as_str(), owner, private: self.is_private() }
+        Target {
+            kind: Kind::Agent,
+            id: self.id.as_str(),
+            owner,
+            private: self.is_private(),
+            has_credentials: self.credentials.is_some(),
+        }
     }
 }
 
@@ -60,12 +74,12 @@ impl Guarded for Profile {
 }
 
 fn labelled(kind: Kind, label: &Label) -> Target<'_> {
-    Target { kind, id: &label.id, owner: &label.owner, private: label.private }
+    Target { kind, id: &label.id, owner: &label.owner, private: label.private, has_credentials: false }
 }
 
 impl Guarded for Service {
     fn target(&self) -> Target<'_> {
-        labelled(self.kind, &self.label)
+        Target { has_credentials: self.credentials.is_some(), ..labelled(self.kind, &self.label) }
     }
 }
 

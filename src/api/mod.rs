@@ -7,6 +7,7 @@ mod openapi;
 mod refusal;
 mod registry;
 mod server;
+mod tls;
 mod ws;
 
 use std::{sync::Arc, time::Duration};
@@ -15,6 +16,7 @@ use axum::{Router, http::HeaderName, middleware, routing::get};
 pub use http::{Origins, Readiness};
 use parking_lot::Mutex;
 pub use server::{bind, serve};
+pub use tls::Tls;
 use tokio_util::task::TaskTracker;
 use url::Url;
 pub use ws::Sockets;
@@ -72,7 +74,11 @@ fn unserved() -> refusal::Refusal {
 impl Api {
     pub fn new(settings: ApiSettings, services: Services) -> Arc<Self> {
         let readiness = Mutex::new(Readiness::Refusing("the node is starting".to_owned()));
-        Arc::new(Self { settings, services, sockets: Sockets::default(), calls: TaskTracker::new(), readiness })
+        let api =
+            Arc::new(Self { settings, services, sockets: Sockets::default(), calls: TaskTracker::new(), readiness });
+        let this = api.clone();
+        api.services.access.revocations.add(move |()| this.sockets.expel_revoked());
+        api
     }
 
     fn routes(self: &Arc<Self>) -> Router {
@@ -85,6 +91,7 @@ impl Api {
         routes
             .finish(&self.settings.url(""), self.settings.token_header.as_str())
             .fallback(async || unserved())
+            .layer(middleware::from_fn_with_state(self.clone(), http::identify))
             .layer(http::cors(&self.settings))
             .layer(middleware::from_fn_with_state(self.clone(), http::admit))
             .route("/healthz", get("ok\n"))

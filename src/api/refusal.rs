@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::http::respond;
+use super::http::refuse;
 use crate::model::{Error, a2a::DOMAIN, json};
 
 pub struct Refusal(pub Error);
@@ -33,7 +33,9 @@ impl From<Error> for Refusal {
 
 impl Refusal {
     pub fn details(&self) -> Value {
-        json!([{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": self.0.code.in_a2a().reason, "domain": DOMAIN}])
+        let info = json!({"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": self.0.code.in_a2a().reason, "domain": DOMAIN});
+        let wait = |ms| json!({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": format!("{}s", f64::from(ms) / 1e3)});
+        [info].into_iter().chain(self.0.retry_after_ms.map(wait)).collect()
     }
 
     pub fn body(&self) -> String {
@@ -46,6 +48,6 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        respond(self.0.code.in_a2a().http, self.body())
+        refuse(&self.0, self.0.code.in_a2a().http, self.body())
     }
 }

@@ -1,7 +1,7 @@
 //! Accepts connections, and speaks HTTP on them until they upgrade.
 
 use std::{
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -16,11 +16,12 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket},
     time::sleep,
 };
 
-use super::Api;
+use super::{Api, Tls};
 use crate::model::limits;
 
 /// Asks for as many as the system allows, since a whole node's agents may reconnect at once.
@@ -33,7 +34,7 @@ pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-pub async fn serve(api: Arc<Api>, listener: TcpListener) {
+pub async fn serve(api: Arc<Api>, listener: TcpListener, tls: Option<Tls>) {
     let routes = TowerToHyperService::new(api.routes());
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(limits::HANDSHAKE);
@@ -42,8 +43,8 @@ pub async fn serve(api: Arc<Api>, listener: TcpListener) {
     loop {
         // In a rush of connections, those that are in go first. The rest wait in the kernel, where they cost less.
         tokio::task::yield_now().await;
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
+        let (stream, from) = match listener.accept().await {
+            Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(Duration::from_millis(100)).await;
@@ -51,23 +52,38 @@ pub async fn serve(api: Arc<Api>, listener: TcpListener) {
             }
         };
         _ = stream.set_nodelay(true);
-        let (routes, http) = (routes.clone(), http.clone());
-        tokio::spawn(async move {
-            // hyper's own time-out begins only once it knows which version of HTTP this is.
-            let spoke = Arc::new(AtomicBool::new(false));
-            let mute = async {
-                sleep(limits::HANDSHAKE).await;
-                !spoke.load(Relaxed)
-            };
-            let heard = spoke.clone();
-            let service = service_fn(move |request| {
-                heard.store(true, Relaxed);
-                routes.call(request)
-            });
-            tokio::select! {
-                _ = http.serve_connection_with_upgrades(TokioIo::new(stream), service) => {}
-                true = mute => {}
-            }
-        });
+        let (routes, http, from) = (routes.clone(), http.clone(), from.ip().to_canonical());
+        match tls.as_ref().map(Tls::acceptor) {
+            None => tokio::spawn(converse(stream, from, http, routes)),
+            Some(tls) => tokio::spawn(async move {
+                if let Ok(Ok(stream)) = tokio::time::timeout(limits::HANDSHAKE, tls.accept(stream)).await {
+                    converse(stream, from, http, routes).await;
+                }
+            }),
+        };
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    from: IpAddr,
+    http: Arc<auto::Builder<TokioExecutor>>,
+    routes: TowerToHyperService<axum::Router>,
+) {
+    // hyper's own time-out begins only once it knows which version of HTTP this is.
+    let spoke = Arc::new(AtomicBool::new(false));
+    let mute = async {
+        sleep(limits::HANDSHAKE).await;
+        !spoke.load(Relaxed)
+    };
+    let heard = spoke.clone();
+    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        heard.store(true, Relaxed);
+        request.extensions_mut().insert(from);
+        routes.call(request)
+    });
+    tokio::select! {
+        _ = http.serve_connection_with_upgrades(TokioIo::new(stream), service) => {}
+        true = mute => {}
     }
 }

@@ -88,14 +88,17 @@ impl Live {
     pub fn resolve(&self, who: &Identity, address: &str) -> Result<Arc<Presence>> {
         let parsed = address.parse::<Address>().ok();
         let presence = parsed.and_then(|address| self.directory.at(address));
-        presence.filter(|presence| self.access.allows(Some(who), Action::Call, &presence.profile)).ok_or_else(|| {
-            if parsed.is_some_and(|address| !self.directory.knows(address.node)) && !self.mesh.bus_works() {
-                return Error::unavailable("Redis is unavailable, and the recipient is on another node");
-            }
-            if !address.starts_with("addr_") {
-                return Code::UnknownAddress
-                    .because(format!("`{}` is not an address; an agent's id goes in `to`", excerpt(address, 80)));
-            }
+        match presence.map(|presence| self.access.check(who, Action::Call, &presence.profile).map(|()| presence)) {
+            Some(Ok(presence)) => return Ok(presence),
+            Some(Err(error)) if error.code == Code::Forbidden => return Err(error),
+            _ => {}
+        }
+        Err(if parsed.is_some_and(|address| !self.directory.knows(address.node)) && !self.mesh.bus_works() {
+            Error::unavailable("Redis is unavailable, and the recipient is on another node")
+        } else if !address.starts_with("addr_") {
+            Code::UnknownAddress
+                .because(format!("`{}` is not an address; an agent's id goes in `to`", excerpt(address, 80)))
+        } else {
             unknown_address(excerpt(address, 80))
         })
     }

@@ -1,17 +1,23 @@
 //! The command line. Each subcommand has its file.
 
+mod admin;
 mod advise;
 mod agents;
+mod audit;
 mod connect;
 mod demo;
 mod dev;
+mod inspection;
 mod model;
+mod policy;
+mod quota;
 mod registry;
 mod remote;
 mod send;
 mod serve;
 mod skill;
 mod task;
+mod token;
 mod user;
 
 use std::{io::IsTerminal, process::ExitCode};
@@ -53,14 +59,35 @@ enum Command {
     /// Manages the Decision Agent's model
     #[command(subcommand)]
     Model(model::Model),
-    /// Manages users
-    #[command(subcommand)]
+    /// Adds, lists, changes, expires and revokes users
     User(user::User),
+    /// Creates, lists, expires and revokes tokens
+    Token(token::Token),
+    /// Sets who may find, call, register and manage what, and says why a call would pass or fail
+    Policy(policy::Policy),
+    /// Sets a user's own quotas, and an agent's rate
+    Quota(quota::Quota),
+    /// Sets the rules that flag, redact or block content
+    Inspection(inspection::Inspection),
+    /// Filters, follows and exports the audit trail
+    Audit(audit::Audit),
 }
+
+/// A failure of which all has been said.
+#[derive(Debug, thiserror::Error)]
+#[error("it failed")]
+struct Quiet;
 
 pub fn main() -> ExitCode {
     match run() {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Quiet>() => ExitCode::FAILURE,
+        // Whoever reads the output has had enough, as `head` does.
+        Err(error)
+            if error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -88,6 +115,11 @@ fn run() -> anyhow::Result<()> {
             Command::Skill(skill) => skill.run().await,
             Command::Connect(connect) => connect.run().await,
             Command::User(user) => user.run().await,
+            Command::Token(token) => token.run().await,
+            Command::Policy(policy) => policy.run().await,
+            Command::Quota(quota) => quota.run().await,
+            Command::Inspection(inspection) => inspection.run().await,
+            Command::Audit(audit) => audit.run().await,
         }
     });
     runtime.shutdown_background();

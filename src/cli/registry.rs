@@ -27,16 +27,22 @@ pub struct Registry {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Kind {
+pub enum Kind {
     Agent,
     Mcp,
     Endpoint,
     Skill,
 }
 
+impl From<Kind> for catalog::Kind {
+    fn from(kind: Kind) -> Self {
+        Self::ALL[kind as usize]
+    }
+}
+
 impl Kind {
     fn each(only: Option<Self>) -> impl Iterator<Item = catalog::Kind> {
-        catalog::Kind::ALL.into_iter().filter(move |kind| only.is_none_or(|only| only as u8 == *kind as u8))
+        catalog::Kind::ALL.into_iter().filter(move |kind| only.is_none_or(|only| *kind == only.into()))
     }
 }
 
@@ -92,6 +98,9 @@ struct Add {
     /// Hides it from other users
     #[arg(long)]
     private: bool,
+    /// A JSON file with what the router shows to it, or `-` for standard input: {"type":"bearer","token":"…"}
+    #[arg(long, value_name = "FILE")]
+    credentials: Option<String>,
 }
 
 impl Registry {
@@ -150,6 +159,8 @@ impl Add {
             None => split_words(&fold(&named().await?)).collect::<Vec<_>>().join("-"),
         };
         let content = text.as_deref().map(|text| json::parse(text, "")).transpose().context(self.place.clone())?;
+        let credentials = self.credentials.as_ref().map(read_text).transpose()?;
+        let credentials = credentials.map(|text| json::parse::<Json>(&text, "credentials")).transpose()?;
         let is_agent = self.kind == Kind::Agent;
         let interfaces = url.or(self.url.as_deref()).filter(|_| !is_agent).map(|url| json!([{"url": url}]));
         let service = std::collections::BTreeMap::from([
@@ -160,6 +171,7 @@ impl Add {
             ("displayName", Json::of(&self.name)),
             ("description", Json::of(&self.description)),
             ("interfaces", Json::of(&interfaces)),
+            ("credentials", Json::of(&credentials)),
             ("visibility", Json::of(&self.private.then_some("private"))),
         ]);
         let (path, service) = (format!("services/{}", path_segment(&id)), Some(Json::of(&service)));

@@ -102,10 +102,11 @@ pub async fn fetch(request: RequestBuilder) -> anyhow::Result<Value> {
     checked(request).await?.json().await.context("the answer is not JSON; is --router right?")
 }
 
-/// A file, as whichever editor saved it.
+/// A file, as whichever editor saved it. `-` is standard input.
 pub fn read_text(path: impl AsRef<Path>) -> anyhow::Result<String> {
     let name = path.as_ref().display();
-    let bytes = std::fs::read(&path).with_context(|| format!("cannot read the file {name}"))?;
+    let file = if path.as_ref() == "-" { Path::new("/dev/stdin") } else { path.as_ref() };
+    let bytes = std::fs::read(file).with_context(|| format!("cannot read the file {name}"))?;
     Ok(text::decode(&bytes, &name.to_string())?)
 }
 

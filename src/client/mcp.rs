@@ -20,7 +20,11 @@ const MOST_PAGES: usize = 1000;
 
 /// A JSON list of the tools on all its pages.
 pub async fn list_tools(outbound: &Outbound, url: &str) -> Result<Json> {
+    let credential = outbound.credential(url).await?;
+    let shown = credential.as_ref().and_then(|(_, value)| value.to_str().ok()?.rsplit(' ').next()).map(str::to_owned);
+    let unreadable = |error: &(dyn std::error::Error + 'static)| unreadable(error, shown.as_deref());
     let config = StreamableHttpClientTransportConfig::with_uri(url)
+        .custom_headers(credential.into_iter().collect())
         .max_json_response_size(limits::TOOLS_BYTES)
         .max_sse_event_size(limits::TOOLS_BYTES);
     let transport = StreamableHttpClientTransport::with_client(outbound.client_for(url).await?, config);
@@ -50,8 +54,10 @@ pub async fn list_tools(outbound: &Outbound, url: &str) -> Result<Json> {
     tokio::time::timeout(TIMEOUT, read).await.map_err(|_| late())?
 }
 
-fn unreadable(error: &(dyn std::error::Error + 'static)) -> Error {
+/// Every user may read this error, and the server may have quoted the `secret` in it.
+fn unreadable(error: &(dyn std::error::Error + 'static), secret: Option<&str>) -> Error {
     let cause = std::iter::successors(Some(error), |cause| cause.source()).last().unwrap_or(error).to_string();
+    let cause = secret.into_iter().fold(cause, |cause, secret| cause.replace(secret, "…"));
     // The library names its own types, between brackets.
     let cause = cause.rsplit("] error: ").next().unwrap_or_default();
     Code::InvalidCommand.because(format!("cannot read the tools of the MCP server: {}", excerpt(cause, 300)))

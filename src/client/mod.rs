@@ -5,6 +5,7 @@ mod connect;
 mod driver;
 pub mod mcp;
 pub mod outbound;
+pub mod signer;
 
 use std::sync::Arc;
 
@@ -92,6 +93,9 @@ impl Client {
     pub async fn insist(&self, command: impl Serialize) -> Result<Value> {
         for failures in 0.. {
             match self.call(&command).await {
+                Err(Error { retry_after_ms: Some(ms), .. }) => {
+                    tokio::time::sleep(std::time::Duration::from_millis(ms.into())).await
+                }
                 Err(error) if is_passing(&error) && !self.0.is_closed() => driver::back_off(failures).await,
                 answer => return answer,
             }

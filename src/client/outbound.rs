@@ -1,5 +1,6 @@
 //! HTTP to URLs that users supply. Only public addresses, and those in an allow-list, are ever connected to.
 
+use super::signer::Signer;
 use std::{
     net::IpAddr,
     sync::{Arc, LazyLock},
@@ -12,6 +13,7 @@ use ipnet::IpNet;
 use reqwest::{
     Method, RequestBuilder, Response,
     dns::{Name, Resolve, Resolving},
+    header::{HeaderName, HeaderValue},
     redirect::Policy,
 };
 use url::{Host, Url};
@@ -101,17 +103,21 @@ type Lazy = LazyLock<reqwest::Result<reqwest::Client>, Box<dyn FnOnce() -> reqwe
 #[derive(Clone)]
 pub struct Outbound {
     allowed: Allowed,
-    /// One for any version of HTTP, and one for gRPC. Each reads the system's roots, so it is made only when needed.
-    clients: Arc<[Lazy; 2]>,
+    /// By whether it signs, and by whether it is for gRPC. Each reads the system's roots, so it is made only when needed.
+    clients: Arc<[[Lazy; 2]; 2]>,
+    signer: Option<Arc<Signer>>,
 }
 
 impl Outbound {
     pub fn new(allowed: Allowed) -> Self {
-        let client = |grpc: bool| -> Lazy {
+        let client = |signs: bool, grpc: bool| -> Lazy {
             let (resolver, allowed) = (allowed.clone(), allowed.clone());
             let redirects = Policy::custom(move |hop| match allowed.check(hop.url()) {
                 Err(refusal) => hop.error(refusal),
                 Ok(()) if hop.previous().len() > MOST_REDIRECTS => hop.stop(),
+                Ok(()) if signs && hop.previous().iter().any(|before| before.origin() != hop.url().origin()) => {
+                    hop.error(Code::Forbidden.because("a call with credentials is not redirected to another origin"))
+                }
                 Ok(()) => hop.follow(),
             });
             // A proxy would resolve names out of our sight.
@@ -121,7 +127,43 @@ impl Outbound {
                 builder.connect_timeout(CONNECT_TIMEOUT).user_agent(concat!("a2a-router/", env!("CARGO_PKG_VERSION")));
             LazyLock::new(Box::new(move || if grpc { builder.http2_prior_knowledge() } else { builder }.build()))
         };
-        Self { clients: Arc::new([false, true].map(client)), allowed }
+        Self {
+            clients: Arc::new([false, true].map(|signs| [false, true].map(|grpc| client(signs, grpc)))),
+            allowed,
+            signer: None,
+        }
+    }
+
+    /// The same, but [`Self::send`] shows these credentials.
+    pub fn signing(&self, signer: Option<Arc<Signer>>) -> Self {
+        Self { signer, ..self.clone() }
+    }
+
+    pub async fn credential(&self, url: &str) -> Result<Option<(HeaderName, HeaderValue)>> {
+        match &self.signer {
+            Some(signer) => Box::pin(signer.header(self, url)).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The text of a refusal is left out, since it may quote the credentials.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let Some(signer) = &self.signer else { return request.send().await.map_err(failure) };
+        let (client, request) = request.build_split();
+        let (request, mut is_retry) = (request.map_err(failure)?, false);
+        loop {
+            let mut signed = request.try_clone().ok_or_else(|| Error::unavailable("internal error"))?;
+            signed.headers_mut().extend(self.credential(request.url().as_str()).await?);
+            let response = client.execute(signed).await.map_err(failure)?;
+            match response.status().as_u16() {
+                401 if !std::mem::replace(&mut is_retry, true) && signer.forget_token().await => {}
+                401 | 403 => {
+                    return Err(Code::InvalidResponse
+                        .because(format!("it refused the stored credentials with {}", response.status())));
+                }
+                _ => return Ok(response),
+            }
+        }
     }
 
     /// Refuses a URL that can be seen to be wrong without resolving it.
@@ -151,7 +193,7 @@ impl Outbound {
     }
 
     fn client(&self, grpc: bool) -> Result<&reqwest::Client> {
-        self.clients[usize::from(grpc)]
+        self.clients[usize::from(self.signer.is_some())][usize::from(grpc)]
             .as_ref()
             .map_err(|error| Error::unavailable(format!("cannot set up TLS: {error}")))
     }
@@ -169,6 +211,26 @@ pub fn failure(error: reqwest::Error) -> Error {
             host.rsplit('@').next().unwrap_or_default(),
             cause.unwrap_or_default()
         ))
+    })
+}
+
+/// The answer to a small request. The errors quote none of it.
+pub async fn json<T: serde::de::DeserializeOwned>(request: RequestBuilder) -> Result<T> {
+    let response = request.send().await.map_err(failure)?;
+    let (status, body) = (response.status(), read(response, 1 << 20).await?);
+    if !status.is_success() {
+        return Err(if status.is_server_error() { Code::Unavailable } else { Code::InvalidResponse }
+            .because(format!("it answered {status}")));
+    }
+    serde_json::from_slice(&body)
+        .map_err(|_| Code::InvalidResponse.because("its answer is not the JSON that was expected"))
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
     })
 }
 

@@ -62,7 +62,7 @@ impl Decision {
                     Ok(advice) => {
                         let parts = vec![Part::text(advice.summary() + "\n"), Part::value(Json::of(&advice))];
                         let artifact = Artifact { name: Some("advice".to_owned()), parts, ..Artifact::default() };
-                        let chunk = Some(Chunk { artifact, append: false, last: true });
+                        let chunk = Some(Chunk { artifact, append: false, last: true, metadata: None });
                         Report::Update { state: Some(TaskState::Completed), message: None, chunk }
                     }
                 };

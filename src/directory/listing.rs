@@ -6,7 +6,7 @@ use super::{Directory, Entry, table::Table};
 use crate::{
     access::{Action, Viewer},
     model::{
-        AgentId, Error, Result,
+        Error, Result,
         agent::{Activity, DirectoryEntry, DirectoryMode, DirectoryPage, Status},
         excerpt, limits,
     },
@@ -30,7 +30,7 @@ impl Directory {
         }
         let after = hex::decode(cursor.unwrap_or_default()).ok().and_then(|id| String::from_utf8(id).ok());
         let after = after.ok_or_else(|| Error::field("cursor", "is not a `nextCursor` from this router"))?;
-        let table = self.table.read();
+        let (total, table) = (self.total(viewer, mode), self.table.read());
         let mut entries = self.visible(&table, viewer, mode, &after).peekable();
         let (mut agents, mut bytes) = (Vec::new(), 0);
         while let Some(entry) = entries.next_if(|_| agents.len() < limit && bytes < PAGE_BYTES) {
@@ -38,12 +38,12 @@ impl Directory {
             agents.push(self.render(viewer, entry, None));
         }
         let next_cursor = entries.peek().and(agents.last()).map(|last| hex::encode(last.agent_id.as_str()));
-        Ok(DirectoryPage { mode, agents, total: self.total(&table, viewer, mode), next_cursor })
+        Ok(DirectoryPage { mode, agents, total, next_cursor })
     }
 
     /// A list of bounded size for `state`, with the viewer's own agents first, and the total.
     pub fn overview(&self, viewer: Viewer, mode: DirectoryMode) -> (Vec<DirectoryEntry>, usize) {
-        let table = self.table.read();
+        let (total, table) = (self.total(viewer, mode), self.table.read());
         let owned = viewer.and_then(|viewer| table.by_owner.get(&viewer.user));
         let own = owned.map(|owned| if mode == DirectoryMode::Available { &owned.all } else { &owned.online });
         let is_own = |entry: &&Entry| viewer.is_some_and(|viewer| viewer.user == entry.profile.owner);
@@ -51,7 +51,7 @@ impl Directory {
         let entries = own.into_iter().flatten().filter_map(|id| table.agents.get(id)).chain(others);
         let entries =
             entries.take(limits::STATE_ITEMS).map(|entry| self.render(viewer, entry, Some(limits::STATE_TEXT_CHARS)));
-        (entries.collect(), self.total(&table, viewer, mode))
+        (entries.collect(), total)
     }
 
     /// The first of the viewer's own agents that are online.
@@ -79,14 +79,18 @@ impl Directory {
         entries.filter(move |entry| self.access.allows(viewer, Action::Find, &entry.profile))
     }
 
-    fn total(&self, table: &Table, viewer: Viewer, mode: DirectoryMode) -> usize {
-        let all = mode == DirectoryMode::Available;
-        let is_hidden = |id: &&AgentId| {
-            table.agents.get(*id).is_some_and(|entry| {
-                (all || !entry.presences.is_empty()) && !self.access.allows(viewer, Action::Find, &entry.profile)
-            })
+    /// Policies may be slow at first, so they are asked while the table is free, and then remember their answers.
+    fn total(&self, viewer: Viewer, mode: DirectoryMode) -> usize {
+        let (table, all) = (self.table.read(), mode == DirectoryMode::Available);
+        let doubtful: Box<dyn Iterator<Item = &Entry>> = match self.access.has_policies_on_finding() {
+            true => Box::new(table.agents.values()),
+            false => Box::new(table.private.iter().filter_map(|id| table.agents.get(id))),
         };
-        (if all { table.agents.len() } else { table.online.len() }) - table.private.iter().filter(is_hidden).count()
+        let doubtful: Vec<_> =
+            doubtful.filter(|entry| all || !entry.presences.is_empty()).map(|entry| entry.profile.clone()).collect();
+        let listed = if all { table.agents.len() } else { table.online.len() };
+        drop(table);
+        listed - doubtful.iter().filter(|profile| !self.access.allows(viewer, Action::Find, *profile)).count()
     }
 
     /// With `brief`, texts are cut to that many characters, and skills are left out.

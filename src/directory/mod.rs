@@ -80,6 +80,8 @@ pub struct Directory {
     revision: Mutex<statement::Revision>,
     sync: sync::Progress,
     board: activity::Board,
+    /// For each owner, a count of its new agents that are being stored.
+    arriving: Mutex<foldhash::HashMap<crate::model::UserId, std::sync::Weak<()>>>,
     pub events: Listeners<Event>,
 }
 
@@ -91,7 +93,7 @@ impl Directory {
         store: Arc<dyn Store>,
         access: Arc<Access>,
     ) -> Arc<Self> {
-        let (table, draws, claims, statements, revision, sync, board, events) = Default::default();
+        let (table, draws, claims, statements, revision, sync, board, arriving, events) = Default::default();
         let node_name = node_name.into();
         let directory = Arc::new(Self {
             node_name,
@@ -106,6 +108,7 @@ impl Directory {
             revision,
             sync,
             board,
+            arriving,
             events,
         });
         let this = directory.clone();
@@ -148,6 +151,10 @@ impl Directory {
     pub fn find(&self, who: &Identity, action: Action, id: &str) -> Result<Entry> {
         let entry = self.entry(id).ok_or_else(|| Error::unknown_agent(crate::model::excerpt(id, 128)))?;
         self.access.check(who, action, &entry.profile).map(|()| entry)
+    }
+
+    pub fn allows(&self, viewer: crate::access::Viewer, action: Action, id: &AgentId) -> bool {
+        self.entry(id.as_str()).is_some_and(|entry| self.access.allows(viewer, action, &entry.profile))
     }
 
     pub fn at(&self, address: Address) -> Option<Arc<Presence>> {

@@ -33,6 +33,8 @@ pub struct Registration {
 /// What only the owning node has.
 pub struct Seat {
     pub outbox: Arc<Outbox>,
+    /// The socket's user.
+    pub who: Option<Arc<crate::model::user::Identity>>,
     /// The tasks that the agent was working on when it registered, less those that turn out to be of an old attempt.
     pub running: Mutex<BTreeSet<TaskId>>,
 }

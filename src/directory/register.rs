@@ -1,5 +1,6 @@
 //! Starting, stopping and removing agents.
 
+use crate::model::{audit::Deed, catalog::Kind, user::Identity};
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -46,7 +47,7 @@ impl Directory {
         if seat.running.lock().len() > limits::RUNNING_TASKS {
             return Err(Code::TooLarge.because(format!("`running` lists more than {} tasks", limits::RUNNING_TASKS)));
         }
-        let asked = Instant::now();
+        let (place, asked) = (self.reserve(owner, &agent.id)?, Instant::now());
         while !self.mesh.bus_works() {
             if asked.elapsed() > CLUSTER_WAIT {
                 return Err(Error::unavailable("Redis is unavailable, so other nodes could not find this agent"));
@@ -59,6 +60,7 @@ impl Directory {
         }
         let claim = Arc::new(Profile::new(agent, owner.clone(), generation));
         let stored = self.claim(&claim).await?;
+        drop(place);
         let presence = self.seat(claim, &stored, seat);
         self.state(Statement::Up(presence.clone())).await;
         Ok(presence)
@@ -67,6 +69,7 @@ impl Directory {
     /// Registers an agent as down. By the time that this returns, every node lists it.
     pub async fn list(self: &Arc<Self>, owner: &UserId, agent: AgentSpec) -> Result<()> {
         check(&agent)?;
+        let _place = self.reserve(owner, &agent.id)?;
         let generation = self.draws.submit((), Draw, self, Self::draw_all).await?;
         let stored = self.claim(&Arc::new(Profile::new(agent, owner.clone(), generation))).await?;
         self.change(|table| table.put_profile(&stored));
@@ -74,11 +77,31 @@ impl Directory {
         Ok(())
     }
 
+    /// Counts a new agent against its owner's quota, for as long as the answer is kept.
+    fn reserve(&self, owner: &UserId, id: &AgentId) -> Result<Option<Arc<()>>> {
+        let (mut arriving, table) = (self.arriving.lock(), self.table.read());
+        if table.agents.contains_key(id) {
+            return Ok(None);
+        }
+        if arriving.len() == arriving.capacity() {
+            arriving.retain(|_, count| count.strong_count() > 0);
+        }
+        let count = arriving.entry(owner.clone()).or_default();
+        let place = count.upgrade().unwrap_or_default();
+        *count = Arc::downgrade(&place);
+        let registered = table.by_owner.get(owner).map_or(0, |owned| owned.all.len());
+        self.access.check_agents(owner, id, registered + Arc::strong_count(&place)).map(|()| Some(place))
+    }
+
     /// Returns what is then stored.
     async fn claim(self: &Arc<Self>, claim: &Arc<Profile>) -> Result<Arc<Profile>> {
         let stored = self.claims.submit((), claim.clone(), self, Self::claim_all).await?;
         if stored.owner != claim.owner {
-            return Err(Code::Forbidden.because(format!("the id `{}` belongs to another user", stored.id())));
+            let deed =
+                Deed::new("register").by(&Identity::of(claim.owner.clone())).on(Kind::Agent, claim.id().as_str());
+            return Err(self
+                .access
+                .deny(deed, Code::Forbidden.because(format!("the id `{}` belongs to another user", stored.id()))));
         }
         Ok(stored)
     }

@@ -25,9 +25,10 @@ pub enum Topic {
     Services = 12,
     Skills = 13,
     Troubles = 14,
+    Usage = 15,
 }
 
-pub const TOPICS: usize = 15;
+pub const TOPICS: usize = 16;
 
 #[derive(Debug, PartialEq)]
 pub struct Record {

@@ -32,6 +32,9 @@ pub struct AgentSpec {
     pub remote: Option<bool>,
     /// Where the router reads the card of a remote agent again.
     pub card_url: Option<String>,
+    /// What the router shows to a remote agent. Only the router can make this.
+    #[schemars(skip)]
+    pub credentials: Option<Box<super::credentials::Sealed>>,
 }
 
 impl AgentSpec {
@@ -62,6 +65,7 @@ impl AgentSpec {
             card,
             remote,
             card_url: None,
+            credentials: None,
         }
     }
 
@@ -128,6 +132,7 @@ impl AgentSpec {
             self.instruction.as_ref(),
             self.card.as_ref(),
             self.card_url.as_ref(),
+            self.credentials.as_ref().map(|sealed| &sealed.secret),
         ]
         .into_iter()
         .flatten();

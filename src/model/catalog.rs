@@ -92,6 +92,7 @@ pub struct Service {
     pub tools: Option<Vec<Json>>,
     /// Whether the tools are read from the server itself.
     pub live: bool,
+    pub credentials: Option<Box<super::credentials::Sealed>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

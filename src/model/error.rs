@@ -42,7 +42,7 @@ pub enum Code {
 
 impl Code {
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into() }
+        Error { code: self, message: message.into(), retry_after_ms: None }
     }
 }
 
@@ -51,6 +51,9 @@ impl Code {
 pub struct Error {
     pub code: Code,
     pub message: String,
+    /// Past a quota on a rate, when to try again.
+    #[serde(rename = "retryAfterMs", default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u32>,
 }
 
 impl Error {

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_with::skip_serializing_none;
 
 use super::{
-    Address, AgentId, Code, ContextId, TaskId, UserId,
+    Address, AgentId, ContextId, Error, TaskId, UserId,
     a2a::{Artifact, Message, TaskState},
     advice::Candidate,
     command::{Direct, traceparent},
@@ -24,8 +24,8 @@ pub enum Frame<'a> {
     Error {
         id: Option<&'a Json>,
         command: Option<&'a str>,
-        code: Code,
-        message: &'a str,
+        #[serde(flatten)]
+        error: &'a Error,
         #[serde(flatten)]
         undelivered: Option<Undelivered<'a>>,
     },

@@ -1,7 +1,8 @@
 //! JSON that passes through the router unchanged, and parsing that names the faulty field.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::LazyLock};
 
+use regex_automata::meta::Regex;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;
@@ -137,6 +138,27 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str, within: &str) -> Result<T> {
             path => Error::field(excerpt(path, 200), fault),
         }
     })
+}
+
+/// Lets `change` rewrite each key, string and number, and keeps all other bytes. A changed number becomes a string.
+/// `None` if nothing was changed.
+pub fn rewrite(json: &str, mut change: impl FnMut(&mut String)) -> Option<String> {
+    static SCALAR: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|-?[0-9][0-9.eE+-]*"#).expect("a pattern"));
+    let (mut out, mut copied) = (String::new(), 0);
+    for found in SCALAR.find_iter(json) {
+        let written = &json[found.range()];
+        // Read as bytes, a string may have half of a surrogate pair, which would otherwise hide the rest.
+        let bytes = serde_json::from_str::<serde_bytes::ByteBuf>(written);
+        let old = bytes.as_ref().map_or(written.into(), |bytes| String::from_utf8_lossy(bytes));
+        let mut new = old.to_string();
+        change(&mut new);
+        if new != old {
+            out.extend([&json[copied..found.start()], &encode(&new)]);
+            copied = found.end();
+        }
+    }
+    (copied > 0).then(|| out + &json[copied..])
 }
 
 /// Refuses JSON that is nested too deeply for its recipient's parser.

@@ -57,6 +57,11 @@ pub struct TaskRecord {
     /// The ids of the artifacts. Those from `kept` on are of the turn in progress.
     pub artifacts: Vec<String>,
     pub kept: usize,
+    /// Chunks that wait for the next one, since a match of an inspection rule may have begun in them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<Chunk>,
+    /// The end of the text so far, which the classifier is shown with the next chunk.
+    pub recent: Option<String>,
     /// The agent's own note on how far it has got.
     pub checkpoint: Option<Json>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -107,6 +112,8 @@ impl TaskRecord {
             answered: false,
             artifacts: Vec::new(),
             kept: 0,
+            withheld: Vec::new(),
+            recent: None,
             checkpoint: None,
             hooks: Vec::new(),
             courier: None,
@@ -173,6 +180,15 @@ pub struct Hook {
     pub dialect: Dialect,
     /// The last event that it has been sent, or `u64::MAX` once it has been given up.
     pub sent: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Chunk {
+    pub artifact: Artifact,
+    pub append: bool,
+    pub last: bool,
+    /// For its event.
+    pub metadata: Option<Json>,
 }
 
 /// What an A2A request says besides its message. The agent gets it unchanged.

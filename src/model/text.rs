@@ -1,5 +1,9 @@
 //! Text as people write and save it.
 
+use base64::{
+    Engine, alphabet,
+    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
+};
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
 use super::{Code, Result};
@@ -23,4 +27,11 @@ pub fn decode(bytes: &[u8], what: &str) -> Result<String> {
         (text, _, false) => Ok(text.into_owned()),
         _ => Err(Code::InvalidJson.because(format!("{what} is not UTF-8"))),
     }
+}
+
+/// Protobuf's JSON allows either alphabet, with or without padding.
+pub fn from_base64(text: &str) -> Result<Vec<u8>, base64::DecodeError> {
+    let config = GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
+    let letters = if text.contains(['-', '_']) { &alphabet::URL_SAFE } else { &alphabet::STANDARD };
+    GeneralPurpose::new(letters, config).decode(text.replace(['\n', '\r'], ""))
 }

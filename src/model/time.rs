@@ -6,7 +6,7 @@ use chrono::{DateTime, SecondsFormat, Utc};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Milliseconds since 1970. In JSON it is RFC 3339, ending in `Z`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, schemars::JsonSchema)]
 #[schemars(inline, with = "String", extend("format" = "date-time"))]
 pub struct Timestamp(pub i64);
 
@@ -44,5 +44,15 @@ impl Serialize for Timestamp {
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         DateTime::<Utc>::deserialize(deserializer).map(|time| Self(time.timestamp_millis()))
+    }
+}
+
+/// RFC 3339, or a date alone for its beginning in UTC.
+impl std::str::FromStr for Timestamp {
+    type Err = chrono::ParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let midnight = if text.contains('T') { "" } else { "T00:00:00Z" };
+        format!("{text}{midnight}").parse::<DateTime<Utc>>().map(|time| Self(time.timestamp_millis()))
     }
 }

@@ -94,6 +94,8 @@ impl Monitor {
         let this = monitor.clone();
         monitor.election.changes.add(move |_| this.screens.changed());
         let this = monitor.clone();
+        monitor.access.changes.add(move |()| this.screens.changed());
+        let this = monitor.clone();
         tasks.on_commit(move |commit| this.note_commit(commit));
         tokio::spawn(monitor.clone().keep_sharing());
         tokio::spawn(monitor.clone().keep_showing());

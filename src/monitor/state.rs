@@ -1,5 +1,9 @@
 //! The `state` document, as one viewer may see it.
 
+use crate::{
+    access::Action,
+    model::{AgentId, DECISION_AGENT},
+};
 use serde::Serialize;
 
 use super::{
@@ -90,6 +94,21 @@ impl Monitor {
     fn shown<'a>(&self, viewer: Viewer, entry: &'a Entry) -> Option<Shown<'a>> {
         let Entry { id, at, node, line, content, parties } = entry;
         let content = self.access.may_read(viewer, &parties.users).then_some(content);
-        (content.is_some() || !parties.private).then_some(Shown { id, at: *at, node, line, content })
+        // An agent may have been hidden since, and one that has been removed may have been hidden by a policy.
+        let is_found = |id: &AgentId| match self.directory.entry(id.as_str()) {
+            Some(agent) => self.access.allows(viewer, Action::Find, &agent.profile),
+            None => id.as_str() == DECISION_AGENT || !self.access.has_policies_on_finding(),
+        };
+        let agents = match line {
+            Line::Chat { from, to, .. } => [from, to],
+            Line::Log { agent_id, .. } => [agent_id, &None],
+        };
+        (content.is_some() || (!parties.private && agents.into_iter().flatten().all(is_found))).then_some(Shown {
+            id,
+            at: *at,
+            node,
+            line,
+            content,
+        })
     }
 }

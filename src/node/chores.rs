@@ -50,11 +50,12 @@ pub async fn run(api: Arc<Api>, store: Arc<dyn Store>, settings: super::Settings
         }
     };
     let purge = async {
-        let mut rounds = rounds(retention.clamp(SECOND, 60 * SECOND));
+        let mut rounds = rounds(retention.min(services.access.audit.settings.retention).clamp(SECOND, 60 * SECOND));
         loop {
             rounds.next().await;
             _ = services.mailboxes.expire().await;
             _ = store.purge(Timestamp::now()).await;
+            _ = services.access.audit.expire().await;
         }
     };
     let refresh = async {

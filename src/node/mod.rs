@@ -1,18 +1,22 @@
 //! One node: wiring, start-up and drain.
 
+mod access_settings;
 mod chores;
 mod membership;
 mod settings;
 
+use crate::api::Tls;
+use futures_util::future::OptionFuture;
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
+pub use access_settings::rate;
 use anyhow::{Context, bail};
 use membership::Membership;
-pub use settings::{DataSettings, ModelSettings, Settings, StoreSettings};
+pub use settings::{DataSettings, ModelSettings, Settings, StoreSettings, span};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -47,6 +51,8 @@ pub enum Mode {
 pub struct Node {
     pub api: Arc<Api>,
     pub address: SocketAddr,
+    /// Where it listens with no TLS.
+    own: SocketAddr,
     settings: Settings,
     cluster: Arc<dyn Cluster>,
     membership: Membership,
@@ -69,20 +75,30 @@ impl Node {
             Some(url) => Arc::new(RedisCluster::new(url, &settings.redis_prefix, me).context("REDIS_URL is wrong")?),
             None => Arc::new(MemoryCluster::new(me)),
         };
+        let tls = OptionFuture::from(settings.guard.tls().map(Tls::open)).await.transpose()?;
         let listener = api::bind(settings.listen).with_context(|| format!("cannot listen on {}", settings.listen))?;
         let (address, store) = (listener.local_addr()?, settings.store.open().await?);
         let host = gethostname::gethostname().display().to_string();
         let name = settings.node_name.clone().unwrap_or_else(|| format!("{host}:{}", address.port()));
-        let services = wire(&settings, mode, me, &name, &cluster, &store);
+        let services = wire(&settings, mode, me, &name, &cluster, &store)?;
+        services.access.open().await?;
         services.directory.open().await?;
         services.registry.open().await?;
         services.mesh.start().await?;
         model.into_iter().for_each(|source| services.decision.use_model(source));
         let api = Api::new(api_settings(&settings, mode, address)?, services);
-        tokio::spawn(api::serve(api.clone(), listener));
+        let mut own = address;
+        if tls.is_some() {
+            // Its relays reach the node on loopback, for which its certificate is not made.
+            let plain = api::bind((Ipv4Addr::LOCALHOST, 0).into())?;
+            own = plain.local_addr()?;
+            tokio::spawn(api::serve(api.clone(), plain, None));
+        }
+        tokio::spawn(api::serve(api.clone(), listener, tls));
         Ok(Self {
             api: api.clone(),
             address,
+            own,
             settings,
             cluster,
             membership: Membership { api, store, name: format!("{name} ({address} on {host})") },
@@ -91,12 +107,12 @@ impl Node {
 
     /// Where this process can reach the node.
     pub fn own_url(&self) -> String {
-        let host = match self.address.ip() {
+        let host = match self.own.ip() {
             IpAddr::V4(any) if any.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
             IpAddr::V6(any) if any.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
             host => host,
         };
-        format!("http://{}", SocketAddr::new(host, self.address.port()))
+        format!("http://{}", SocketAddr::new(host, self.own.port()))
     }
 
     /// Joins the cluster, calls `ready`, serves until `stop`, and drains.
@@ -126,8 +142,14 @@ impl Node {
                 () = serve => {}
             }
         }
-        let farewell =
-            async { tokio::join!(services.mesh.leave(), self.membership.beat(false), self.cluster.clear_presence()) };
+        let farewell = async {
+            tokio::join!(
+                services.mesh.leave(),
+                self.membership.beat(false),
+                self.cluster.clear_presence(),
+                services.access.close()
+            )
+        };
         _ = timeout(FAREWELL, farewell).await;
     }
 }
@@ -139,9 +161,9 @@ fn wire(
     name: &str,
     cluster: &Arc<dyn Cluster>,
     store: &Arc<dyn Store>,
-) -> Services {
-    let access = Access::new(store.clone(), mode == Mode::Dev, settings.public_directory);
+) -> anyhow::Result<Services> {
     let mesh = Mesh::new(me, cluster.clone(), settings.bus_timeout);
+    let access = Access::new(settings.access(mode)?, name, mesh.clone(), store.clone());
     let directory = Directory::new(name, mesh.clone(), cluster.clone(), store.clone(), access.clone());
     let live = Live::new(mesh.clone(), directory.clone(), access.clone());
     let mail = MailSettings {
@@ -167,15 +189,16 @@ fn wire(
         access.clone(),
     );
     let monitor = Monitor::new(mesh.clone(), directory.clone(), access.clone(), election, &tasks);
-    Services { access, mesh, directory, live, mailboxes, tasks, decision, registry, monitor }
+    Ok(Services { access, mesh, directory, live, mailboxes, tasks, decision, registry, monitor })
 }
 
 fn api_settings(settings: &Settings, mode: Mode, address: SocketAddr) -> anyhow::Result<ApiSettings> {
     let host =
         if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
+    let scheme = if settings.guard.tls().is_some() { "https" } else { "http" };
     let files = rlimit::increase_nofile_limit(u64::MAX).context("cannot read the limit on open files")?;
     Ok(ApiSettings {
-        public_url: settings.public_url.clone().map_or_else(|| format!("http://{host}").parse(), Ok)?,
+        public_url: settings.public_url.clone().map_or_else(|| format!("{scheme}://{host}").parse(), Ok)?,
         origins: settings.allowed_origins.clone().unwrap_or_default(),
         loopback_only: mode == Mode::Dev,
         default_agent: settings.default_agent.clone(),

@@ -19,16 +19,16 @@ use crate::{
 #[command(next_help_heading = "Store")]
 pub struct StoreSettings {
     /// Without it, data is kept in a SQLite file in the data folder
-    #[arg(long, env = "MONGODB_URI", hide_env_values = true)]
+    #[arg(long, global = true, env = "MONGODB_URI", hide_env_values = true)]
     pub mongodb_uri: Option<String>,
     /// The database
-    #[arg(long, env = "MONGODB_DB", default_value = "a2a")]
+    #[arg(long, global = true, env = "MONGODB_DB", default_value = "a2a")]
     pub mongodb_db: String,
     /// The collection of users and their tokens
-    #[arg(long, env = "MONGODB_USERS_COLLECTION", default_value = "usuarios")]
+    #[arg(long, global = true, env = "MONGODB_USERS_COLLECTION", default_value = "usuarios")]
     pub mongodb_users_collection: String,
     /// The collection of agents' profiles
-    #[arg(long, env = "MONGODB_AGENTS_COLLECTION", default_value = "agentes")]
+    #[arg(long, global = true, env = "MONGODB_AGENTS_COLLECTION", default_value = "agentes")]
     pub mongodb_agents_collection: String,
     #[command(flatten)]
     pub data: DataSettings,
@@ -37,7 +37,7 @@ pub struct StoreSettings {
 #[derive(Debug, Clone, Args)]
 pub struct DataSettings {
     /// The folder of the SQLite file and of models [default: a2a-router in the user's data folder]
-    #[arg(long, env = "A2A_DATA_DIR")]
+    #[arg(long, global = true, env = "A2A_DATA_DIR")]
     data_dir: Option<PathBuf>,
 }
 
@@ -156,6 +156,8 @@ pub struct Settings {
     pub retention: Duration,
 
     #[command(flatten)]
+    pub guard: super::access_settings::Guard,
+    #[command(flatten)]
     pub model: ModelSettings,
     #[command(flatten)]
     pub store: StoreSettings,
@@ -184,7 +186,7 @@ fn http_url(text: &str) -> Result<Url, &'static str> {
     Url::parse(text).ok().filter(is_base).ok_or("expected a URL like https://router.example.com")
 }
 
-fn span(text: &str) -> Result<Duration, &'static str> {
+pub fn span(text: &str) -> Result<Duration, &'static str> {
     let sensible = Duration::from_millis(1)..=Duration::from_hours(100 * 365 * 24);
     humantime::parse_duration(text)
         .ok()

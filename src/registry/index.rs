@@ -150,8 +150,7 @@ impl Index {
     }
 
     fn timed(&self, term: &Term, field: Field, test: Test, among: &RoaringBitmap) -> Result<RoaringBitmap> {
-        let midnight = if term.value.contains('T') { "" } else { "T00:00:00Z" };
-        let time = serde_json::from_value::<Timestamp>(format!("{}{midnight}", term.value).into());
+        let time = term.value.parse::<Timestamp>();
         let time = time.map_err(|_| term.place.fault("a time is written like \"2027-01-31T12:00:00Z\""))?;
         let holds = |slot: &Slot| {
             let its = slot.item.times()[usize::from(field == Field::Updated)];

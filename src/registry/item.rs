@@ -1,5 +1,7 @@
 //! An entry of the registry, of whichever kind.
 
+use super::{SERVICE, SKILL};
+use crate::model::{catalog::Kind, json};
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
@@ -32,6 +34,18 @@ impl Guarded for Item {
 }
 
 impl Item {
+    /// As the store has it, for a program that is not a node.
+    pub async fn stored(store: &dyn crate::store::Store, Key { kind, id }: &Key) -> crate::model::Result<Option<Self>> {
+        let record = async |kind| crate::model::Result::Ok(store.records(kind, &[id.to_string()]).await?.pop());
+        Ok(match kind {
+            Kind::Agent => {
+                store.profiles(Vec::from_iter(id.parse()).as_slice()).await?.pop().map(|it| Self::Agent(it.into()))
+            }
+            Kind::Skill => record(SKILL).await?.map(|it| json::parse(&it.json, SKILL)).transpose()?.map(Self::Skill),
+            _ => record(SERVICE).await?.map(|it| json::parse(&it.json, SERVICE)).transpose()?.map(Self::Service),
+        })
+    }
+
     pub fn key(&self) -> Key {
         let Target { kind, id, .. } = self.target();
         Key::new(kind, id)
@@ -62,6 +76,14 @@ impl Item {
             Self::Agent(profile) => profile.agent.description.as_deref().unwrap_or_default(),
             Self::Service(service) => service.label.description.as_deref().unwrap_or_default(),
             Self::Skill(skill) => skill.description(),
+        }
+    }
+
+    pub fn credentials(&self) -> Option<&crate::model::credentials::Sealed> {
+        match self {
+            Self::Agent(profile) => profile.agent.credentials.as_deref(),
+            Self::Service(service) => service.credentials.as_deref(),
+            Self::Skill(_) => None,
         }
     }
 

@@ -1,5 +1,6 @@
 //! One place in which to find agents, MCP servers, endpoints and skills. The agents are the directory's.
 
+mod credentials;
 mod fields;
 mod index;
 mod item;
@@ -12,6 +13,7 @@ mod skills;
 
 use std::sync::Arc;
 
+pub use credentials::Keeping;
 use index::Index;
 pub use index::{Page, Search};
 pub use item::Item;
@@ -40,6 +42,10 @@ use crate::{
 
 /// From this many entries on, the first search would otherwise take over a second.
 const INDEXED_AHEAD: usize = 20_000;
+
+/// The kinds of records.
+const SERVICE: &str = "service";
+const SKILL: &str = "skill";
 
 pub struct Registry {
     directory: Arc<Directory>,
@@ -70,8 +76,8 @@ impl Registry {
     ) -> Arc<Self> {
         let (index, unindexed, changes) = Default::default();
         let registry = Arc::new(Self {
-            services: Shelf::new("service", Topic::Services, &mesh, &store),
-            skills: Shelf::new("skill", Topic::Skills, &mesh, &store),
+            services: Shelf::new(SERVICE, Topic::Services, &mesh, &store),
+            skills: Shelf::new(SKILL, Topic::Skills, &mesh, &store),
             troubles: Shelf::new("trouble", Topic::Troubles, &mesh, &store),
             relays: Relays::new(mesh, directory.clone(), access.clone(), outbound.clone()),
             unpacking: Semaphore::new(1).into(),

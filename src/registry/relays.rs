@@ -1,6 +1,7 @@
 //! Stands for the agents that join by their card. Each is relayed by one of the nodes, through a socket client like
 //! any other. So its tasks wait, move and recover just as a socket agent's do. A node has one such socket for each owner.
 
+use crate::access::Guarded;
 use std::{
     hash::BuildHasher,
     sync::{Arc, OnceLock},
@@ -105,7 +106,11 @@ impl Relays {
         tokio::spawn(async move {
             let remote = |id: &str| {
                 let agent = this.directory.entry(id).ok_or_else(|| Error::unknown_agent(id))?;
-                Remote::new(this.outbound.clone(), &Card::of(&agent.profile.agent)?)
+                let (target, spec) = (agent.profile.target(), &agent.profile.agent);
+                Remote::new(
+                    super::credentials::signing(&this.outbound, &this.access, &target, spec.credentials.as_deref()),
+                    &Card::of(spec)?,
+                )
             };
             stop.run_until_cancelled(relay(relaying, events, remote, || true)).await;
             this.sockets.invalidate(&owner).await;

@@ -1,5 +1,6 @@
 //! Adding and changing the agents that join by their card.
 
+use super::credentials::{Keeping, check_origin, signing};
 use super::{Item, Registry};
 use crate::{
     access::Action,
@@ -10,6 +11,10 @@ use crate::{
         agent::{AgentSpec, Profile, Visibility},
         user::Identity,
     },
+};
+use crate::{
+    access::{Guarded, Target},
+    model::catalog::Kind,
 };
 
 pub enum CardSource {
@@ -24,6 +29,7 @@ pub struct RemoteAgent {
     pub name: Option<String>,
     pub description: Option<String>,
     pub private: bool,
+    pub credentials: Keeping,
 }
 
 impl RemoteAgent {
@@ -34,6 +40,7 @@ impl RemoteAgent {
             name: Some(agent.name.clone()).filter(|name| *name != card.name),
             description: agent.description.clone().filter(|_| agent.description != card.description),
             private: agent.is_private(),
+            credentials: Keeping::Same(agent.credentials.clone()),
         })
     }
 }
@@ -41,14 +48,17 @@ impl RemoteAgent {
 impl Registry {
     pub async fn add_agent(&self, who: &Identity, id: AgentId, given: RemoteAgent) -> Result<Item> {
         self.check_free(id.as_str())?;
-        let agent = self.describe(id, given).await?;
-        self.access.check(who, Action::Register, &agent.owned_by(&who.user))?;
+        let has_credentials = matches!(given.credentials, Keeping::New(_));
+        let target =
+            Target { kind: Kind::Agent, id: id.as_str(), owner: &who.user, private: given.private, has_credentials };
+        self.access.check(who, Action::Register, &target)?;
+        let agent = self.describe(&id, &target, given).await?;
         self.register(&who.user, agent).await
     }
 
     /// `before` is the agent as it is now. Nothing is written unless something differs.
     pub async fn change_agent(&self, before: &Profile, given: RemoteAgent) -> Result<Item> {
-        let agent = self.describe(before.id().clone(), given).await?;
+        let agent = self.describe(before.id(), &before.target(), given).await?;
         // Reading a card takes time, and what was removed meanwhile must not come back.
         let now = self.directory.entry_of(&before.key()).ok_or_else(|| Error::unknown_agent(before.id()))?.profile;
         match () {
@@ -63,18 +73,26 @@ impl Registry {
         agent.is_remote().then(|| self.relays.obstacle(agent)).flatten()
     }
 
-    async fn describe(&self, id: AgentId, given: RemoteAgent) -> Result<AgentSpec> {
-        let (text, card_url) = match given.card {
-            CardSource::Text(text) => (text, None),
-            CardSource::Url(url) => (fetch_card(&self.outbound, &url).await?, Some(url)),
+    async fn describe(&self, id: &AgentId, target: &Target<'_>, given: RemoteAgent) -> Result<AgentSpec> {
+        let url_in =
+            |card: &str| Card::parse(card).and_then(|card| card.interface()).map(|it| it.url).unwrap_or_default();
+        let (credentials, text, card_url) = match given.card {
+            CardSource::Text(text) => (self.seal(target, given.credentials, &url_in(&text))?, text, None),
+            CardSource::Url(url) => {
+                let sealed = self.seal(target, given.credentials, &url)?;
+                let text = fetch_card(&signing(&self.outbound, &self.access, target, sealed.as_deref()), &url).await?;
+                (sealed, text, Some(url))
+            }
         };
-        let agent = AgentSpec::from_card(id, &text)?;
+        let agent = AgentSpec::from_card(id.clone(), &text)?;
+        check_origin(credentials.as_deref(), &url_in(&text))?;
         Ok(AgentSpec {
             name: given.name.unwrap_or(agent.name),
             description: given.description.or(agent.description),
             visibility: given.private.then_some(Visibility::Private),
             remote: Some(true),
             card_url,
+            credentials,
             ..agent
         })
     }

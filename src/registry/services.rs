@@ -1,6 +1,8 @@
 //! Adding, changing and removing MCP servers and endpoints.
 
+use super::credentials::{Keeping, check_origin, signing};
 use super::{Item, Registry, taken};
+use crate::access::Guarded;
 use crate::{
     access::Action,
     client::mcp,
@@ -24,6 +26,18 @@ pub enum ToolSource {
 }
 
 impl Registry {
+    pub fn entrust(&self, service: &mut Service, credentials: Keeping) -> Result<()> {
+        if service.kind != Kind::McpServer && matches!(credentials, Keeping::New(_)) {
+            return Err(Error::field(
+                "credentials",
+                "are for agents and MCP servers, since the router calls nothing else",
+            ));
+        }
+        let url = service.interfaces.first().map_or("", |interface| &interface.url);
+        service.credentials = self.seal(&service.target(), credentials, url)?;
+        check_origin(service.credentials.as_deref(), url)
+    }
+
     /// Checks the interfaces, and gives the service its tools.
     pub async fn equip(&self, service: &mut Service, tools: Option<ToolSource>) -> Result<()> {
         if service.interfaces.len() > MOST_INTERFACES {
@@ -52,8 +66,8 @@ impl Registry {
             Some(ToolSource::Live) => {
                 let missing =
                     || Error::field("interfaces", "needs the server's URL, unless `mcpServerSpec` has `content`");
-                let listed =
-                    mcp::list_tools(&self.outbound, &service.interfaces.first().ok_or_else(missing)?.url).await?;
+                let outbound = signing(&self.outbound, &self.access, &service.target(), service.credentials.as_deref());
+                let listed = mcp::list_tools(&outbound, &service.interfaces.first().ok_or_else(missing)?.url).await?;
                 (Some(read_tools(listed.get(), "the server's tools")?), true)
             }
         };

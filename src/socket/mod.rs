@@ -5,6 +5,7 @@
 
 mod decoder;
 mod outbox;
+pub mod wire;
 
 pub use decoder::{Decoder, Incoming};
 pub use outbox::{Outbox, coalesce};
@@ -29,8 +30,9 @@ impl Close {
     pub const SILENT: Self = Self { code: 4002, reason: "pings went unanswered" };
     pub const STALLED: Self = Self { code: 4003, reason: "the client stopped reading" };
 
-    pub const ALL: [Self; 6] =
-        [Self::PROTOCOL, Self::NOT_UTF8, Self::DRAINING, Self::NO_TOKEN, Self::SILENT, Self::STALLED];
+    pub const REVOKED: Self = Self { code: 4004, reason: "the token or its user was revoked, expired or changed" };
+    pub const ALL: [Self; 7] =
+        [Self::PROTOCOL, Self::NOT_UTF8, Self::DRAINING, Self::NO_TOKEN, Self::SILENT, Self::STALLED, Self::REVOKED];
 }
 
 /// The bytes of a frame with a payload of `length`. A buffer of just the right size becomes `Bytes` for free.

@@ -1,5 +1,6 @@
 //! The write side of a socket. Any task may queue frames, and none ever blocks on a slow reader.
 
+use super::wire::Writer;
 use std::{
     cell::RefCell,
     collections::VecDeque,
@@ -16,10 +17,7 @@ use bytes::Bytes;
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::{
-    net::tcp::OwnedWriteHalf,
-    sync::{Notify, oneshot},
-};
+use tokio::sync::{Notify, oneshot};
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, OpCode};
 
 use super::{Close, put_header, text_frame};
@@ -71,7 +69,7 @@ enum Phase {
 #[derive(Default)]
 struct Queue {
     /// It goes when the socket dies, so that whoever still has the outbox does not keep the file open.
-    stream: Option<OwnedWriteHalf>,
+    stream: Option<Writer>,
     phase: Phase,
     parcels: VecDeque<Parcel>,
     /// How much of the first parcel has been written.
@@ -100,7 +98,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(stream: OwnedWriteHalf) -> Arc<Self> {
+    pub fn new(stream: Writer) -> Arc<Self> {
         let (queue, (due, task, death)) =
             (Queue { stream: Some(stream), ..Queue::default() }.into(), Default::default());
         Arc::new(Self { id: rand::random(), queue, due, task, death })
@@ -180,7 +178,12 @@ impl Outbox {
     /// Fails what has not begun to be written, and closes.
     pub fn abandon(self: &Arc<Self>, close: Close) {
         let mut queue = self.queue.lock();
-        let begun = usize::from(queue.written > 0);
+        let mut committed = queue.written + queue.stream.as_ref().map_or(0, Writer::committed);
+        let is_begun = |parcel: &&Parcel| {
+            let left = committed.saturating_sub(parcel.frames.len());
+            mem::replace(&mut committed, left) > 0
+        };
+        let begun = queue.parcels.iter().take_while(is_begun).count();
         let dropped = queue.parcels.split_off(begun);
         queue.bytes -= dropped.iter().map(|parcel| parcel.frames.len()).sum::<usize>();
         drop(queue);
@@ -307,7 +310,7 @@ impl Queue {
     }
 
     fn is_still_blocked(&self, cx: &mut Context<'_>) -> bool {
-        self.blocked && self.stream.as_ref().is_some_and(|stream| stream.as_ref().poll_write_ready(cx).is_pending())
+        self.blocked && self.stream.as_ref().is_some_and(|stream| stream.poll_ready(cx).is_pending())
     }
 
     fn write(&mut self, receipts: &mut Vec<Receipt>) -> io::Result<()> {
@@ -320,10 +323,10 @@ impl Queue {
             };
             let first = &first.frames[self.written..];
             let outcome = if self.parcels.len() == 1 {
-                stream.try_write(first)
+                stream.write(&[IoSlice::new(first)])
             } else {
                 let rest = self.parcels.iter().take(SLICES_PER_WRITE).skip(1).map(|parcel| &parcel.frames[..]);
-                stream.try_write_vectored(&[first].into_iter().chain(rest).map(IoSlice::new).collect::<Vec<_>>())
+                stream.write(&[first].into_iter().chain(rest).map(IoSlice::new).collect::<Vec<_>>())
             };
             self.blocked = outcome.is_err();
             self.written += outcome?;

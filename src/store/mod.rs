@@ -23,7 +23,7 @@ use crate::model::{
     json,
     letter::{Fate, Letter, LetterId, MessageId},
     task::{Event, TaskBrief, TaskRecord},
-    user::User,
+    user::{User, UserChange},
 };
 
 /// The format of what this build stores.
@@ -72,8 +72,12 @@ pub trait Users: Send + Sync {
     /// Up to two users who have this token, in plain or as `hash`.
     async fn users_with_token(&self, token: &str, hash: &str) -> Result<Vec<User>>;
 
+    /// All users, or those `among` these.
+    async fn users(&self, among: Option<&[UserId]>) -> Result<Vec<User>>;
     /// Returns false, and changes nothing, if the id is taken.
-    async fn add_user(&self, user: &User, token_hash: &str) -> Result<bool>;
+    async fn add_user(&self, user: &User) -> Result<bool>;
+    /// Returns whether there is such a user.
+    async fn change_user(&self, id: &UserId, change: UserChange) -> Result<bool>;
 }
 
 #[async_trait]
@@ -221,6 +225,11 @@ pub trait Records: Send + Sync {
     /// A page in the order of ids.
     async fn records_after(&self, kind: &str, after: &str, limit: usize) -> Result<Vec<Record>>;
 
+    /// A page in the reverse order of ids.
+    async fn records_before(&self, kind: &str, before: &str, limit: usize) -> Result<Vec<Record>>;
+    async fn delete_records_before(&self, kind: &str, before: &str) -> Result<()>;
+    /// The id and the stamp of each record.
+    async fn stamps(&self, kind: &str) -> Result<Vec<(String, i64)>>;
     /// A blob never changes, so one whose key is taken is left out. Together they are at most 15 MiB.
     async fn put_blobs(&self, blobs: Vec<(String, Vec<u8>)>) -> Result<()>;
 

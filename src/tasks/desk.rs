@@ -1,6 +1,7 @@
 //! The agent's side of tasks. Each presence has a desk on its own node, which takes tasks for it, hands them over,
 //! and knows which it holds.
 
+use crate::{access::Action, model::advice::Candidate};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -8,7 +9,7 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    lifecycle::{Change, Effect},
+    change::{Change, Effect},
     log::{Applied, Log},
 };
 use crate::{
@@ -143,7 +144,7 @@ impl Desk<'_> {
                 let Some(task) = created? else { return Ok(()) };
                 self.hand_over(
                     &task.clone(),
-                    Applied { effect: Effect { changed: true, hand: task.asks.clone() }, task },
+                    Applied { effect: Effect { changed: true, hand: task.asks.clone(), ..Effect::default() }, task },
                 )
                 .await
             };
@@ -287,6 +288,12 @@ impl Desk<'_> {
             None => None,
         };
         history.iter_mut().for_each(|history| _ = history.pop());
+        // Only this node knows the groups of the agent's user, on which a policy may depend.
+        let may_call = |it: &&Candidate| {
+            let who = self.seat.who.as_ref().map(|who| who.through(Some(self.presence.id())));
+            self.directory.allows(who.as_ref(), Action::Call, &it.agent_id)
+        };
+        let suggestions = task.suggestions.as_ref().map(|all| all.iter().filter(may_call).cloned().collect::<Vec<_>>());
         for number in &hand {
             // The record from before the take is the more likely to have the message in its tail.
             let source = if *number <= before.events { before } else { &task };
@@ -306,7 +313,7 @@ impl Desk<'_> {
                         user_id: &task.caller,
                         agent_id: task.requester.as_ref().map(|from| &from.agent.id),
                     },
-                    suggestions: task.suggestions.as_deref(),
+                    suggestions: suggestions.as_deref(),
                     traceparent: task.traceparent.as_deref(),
                 });
             }

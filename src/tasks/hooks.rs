@@ -9,8 +9,8 @@ use reqwest::Method;
 use tokio::time::sleep;
 
 use super::{
+    change::Change,
     follow::{Followed, Follower},
-    lifecycle::Change,
     log::Log,
 };
 use crate::{

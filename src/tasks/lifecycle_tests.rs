@@ -1,5 +1,12 @@
 //! Agents and callers whose changes are lost, repeated and delayed, and agents that restart.
 
+use crate::{
+    model::{
+        a2a::{Artifact, Part},
+        task::Chunk,
+    },
+    tasks::Reporter,
+};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
@@ -20,7 +27,8 @@ fn submitted() -> TaskRecord {
 }
 
 fn apply(task: &mut TaskRecord, change: &Change, second: i64) -> Result<Effect> {
-    Life { task, now: Timestamp(second * 1000), retention: Duration::from_hours(1) }.apply(change)
+    Life { task, now: Timestamp(second * 1000), retention: Duration::from_hours(1), sieve: Sieve::default() }
+        .apply(change)
 }
 
 fn holder(generation: u64) -> Holder {
@@ -40,6 +48,7 @@ fn report(attempt: u32, step: usize) -> Change {
         artifact: Artifact { artifact_id: "out".to_owned(), parts: vec![Part::text(*text)], ..Artifact::default() },
         append: true,
         last: false,
+        metadata: None,
     });
     Change::Report(
         by,

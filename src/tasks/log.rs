@@ -3,12 +3,19 @@
 //! Any node may change any task. The record's version decides between two that try at once, and the loser applies
 //! its change again to what the winner wrote.
 
+use super::audit;
+use crate::access::{
+    Access,
+    inspection::{Content, Finding, Inspector, Passage, Sieve},
+};
+use crate::model::task::EventKind;
 use std::{sync::Arc, time::Duration};
 
 use moka::sync::Cache;
 
 use super::{
-    lifecycle::{Change, Effect, Life},
+    change::{Change, Effect},
+    lifecycle::Life,
     snapshot::Snapshot,
 };
 use crate::{
@@ -25,6 +32,9 @@ use crate::{
 /// A tail larger than this is archived before the next write, which so costs no more for a long task.
 const TAIL_BYTES: usize = 4 << 10;
 const TRIES: usize = 50;
+const INSPECTED: &str = "inspect.answer";
+/// How much of the earlier text the classifier is shown with a chunk.
+const RECENT_BYTES: usize = 2048;
 const CACHE_BYTES: u64 = 32 << 20;
 const IDS_PER_QUERY: usize = 500;
 
@@ -48,7 +58,9 @@ impl Job for Change {
 
 impl Job for Arc<TaskRecord> {
     fn size(&self) -> usize {
-        2048 + tail_bytes(self) + self.artifacts.iter().map(String::len).sum::<usize>()
+        2048 + tail_bytes(self)
+            + self.withheld.iter().map(|chunk| chunk.artifact.size()).sum::<usize>()
+            + self.artifacts.iter().map(String::len).sum::<usize>()
     }
 }
 
@@ -59,6 +71,7 @@ fn tail_bytes(task: &TaskRecord) -> usize {
 pub(super) struct Log {
     mesh: Arc<Mesh>,
     store: Arc<dyn Store>,
+    access: Arc<Access>,
     retention: Duration,
     /// Only a guess at the stored record, which saves reading it before a write.
     cache: Cache<TaskId, Arc<TaskRecord>>,
@@ -70,12 +83,12 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub fn new(mesh: Arc<Mesh>, store: Arc<dyn Store>, retention: Duration) -> Arc<Self> {
+    pub fn new(mesh: Arc<Mesh>, store: Arc<dyn Store>, access: Arc<Access>, retention: Duration) -> Arc<Self> {
         let weigh = |_: &TaskId, task: &Arc<TaskRecord>| u32::try_from(task.size()).unwrap_or(u32::MAX);
         let cache = Cache::builder().eviction_policy(moka::policy::EvictionPolicy::lru()).weigher(weigh);
         let cache = cache.max_capacity(CACHE_BYTES).time_to_live(Duration::from_secs(30)).build();
         let (changes, writes, committed, learned) = Default::default();
-        let log = Arc::new(Self { mesh, store, retention, cache, changes, writes, committed, learned });
+        let log = Arc::new(Self { mesh, store, access, retention, cache, changes, writes, committed, learned });
         let this = log.clone();
         log.mesh.serve(Topic::Task, move |_, task, _| this.learn(task));
         log
@@ -83,7 +96,7 @@ impl Log {
 
     /// Applies changes to a task that has not been stored yet.
     pub fn draft(&self, mut task: TaskRecord, changes: impl IntoIterator<Item = Change>) -> Result<Arc<TaskRecord>> {
-        changes.into_iter().try_for_each(|change| self.life(&mut task).apply(&change).map(drop))?;
+        changes.into_iter().try_for_each(|change| self.life(&mut task, Sieve::default()).apply(&change).map(drop))?;
         Ok(Arc::new(task))
     }
 
@@ -157,12 +170,12 @@ impl Log {
         Ok(snapshot.finish())
     }
 
-    fn life<'a>(&self, task: &'a mut TaskRecord) -> Life<'a> {
-        Life { task, now: Timestamp::now(), retention: self.retention }
+    fn life<'a>(&self, task: &'a mut TaskRecord, sieve: Sieve<'a>) -> Life<'a> {
+        Life { task, now: Timestamp::now(), retention: self.retention, sieve }
     }
 
     async fn apply_all(self: Arc<Self>, id: TaskId, changes: Vec<Change>) -> Result<Vec<Result<Applied>>> {
-        let mut guess = self.cache.get(&id);
+        let (mut guess, inspector, mut verdict) = (self.cache.get(&id), self.access.inspector(), None::<Finding>);
         for _ in 0..TRIES {
             let is_guess = guess.is_some();
             let before = match guess.take() {
@@ -174,7 +187,19 @@ impl Log {
             if archives {
                 task.tail.clear();
             }
-            let effects: Vec<_> = changes.iter().map(|change| self.life(&mut task).apply(change)).collect();
+            let passage = Passage { request_to: None, answer_from: Some(&before.agent.id) };
+            let mut apply = |change| {
+                let mut sieve = inspector.sieve(passage);
+                sieve.findings.extend(verdict.clone());
+                self.life(&mut task, sieve).apply(change)
+            };
+            let effects: Vec<_> = changes.iter().map(&mut apply).collect();
+            if verdict.is_none() && changes.iter().any(|change| matches!(change, Change::Report(..))) {
+                verdict = self.classify(&inspector, passage, &mut task, &before).await?;
+                if verdict.is_some() {
+                    continue;
+                }
+            }
             let task = if effects.iter().flatten().any(|effect| effect.changed) {
                 if archives {
                     self.store.archive_events(&id, &before.tail).await?;
@@ -186,6 +211,12 @@ impl Log {
                 Some(before).filter(|_| !is_guess)
             };
             if let Some(task) = task {
+                let found = effects
+                    .iter()
+                    .flatten()
+                    .flat_map(|effect| &effect.findings)
+                    .filter(|it| Some(*it) != verdict.as_ref());
+                self.access.note_findings(&found.cloned().collect::<Vec<_>>(), || audit::deed(INSPECTED, &task));
                 return Ok(effects
                     .into_iter()
                     .map(|effect| Ok(Applied { task: task.clone(), effect: effect? }))
@@ -193,6 +224,36 @@ impl Log {
             }
         }
         Err(Error::unavailable("the task is being changed too often; try again"))
+    }
+
+    /// Shows the classifier what the agent says in the events that `before` lacks. Returns its verdict if that is to block.
+    async fn classify(
+        &self,
+        inspector: &Inspector,
+        passage: Passage<'_>,
+        task: &mut TaskRecord,
+        before: &TaskRecord,
+    ) -> Result<Option<Finding>> {
+        let Some(classifier) = inspector.classifier(passage) else { return Ok(None) };
+        let mut text = before.recent.clone().unwrap_or_default();
+        let known = text.len();
+        for event in task.tail.iter_mut().filter(|event| event.number > before.events) {
+            match &mut event.kind {
+                EventKind::Artifact { artifact, append, .. } => {
+                    text.extend([if *append { "" } else { "\n" }, &artifact.text()])
+                }
+                EventKind::Status(status) | EventKind::Replied(status) => text.extend(["\n", &status.message.text()]),
+                EventKind::Asked { .. } | EventKind::Restarted { .. } => {}
+            }
+            text.extend(event.metadata.as_ref().map(|metadata| format!("\n{}", metadata.get())));
+        }
+        if text[known..].trim().is_empty() {
+            return Ok(None);
+        }
+        let finding = self.access.classify(classifier, passage, text.trim(), audit::deed(INSPECTED, task)).await?;
+        let recent = || text[text.ceil_char_boundary(text.len().saturating_sub(RECENT_BYTES))..].to_owned();
+        task.recent = (!task.state.is_terminal()).then(recent);
+        Ok(finding.filter(|finding| Finding::refusal(std::slice::from_ref(finding)).is_some()))
     }
 
     async fn write(self: &Arc<Self>, task: Arc<TaskRecord>, after: u64) -> Result<Option<Arc<TaskRecord>>> {

@@ -1,5 +1,7 @@
 //! The one task engine, in A2A 1.0's model. Every edge creates the same task.
 
+mod audit;
+mod change;
 mod desk;
 mod errands;
 mod follow;
@@ -8,20 +10,22 @@ mod lifecycle;
 mod log;
 mod read;
 mod relay;
+mod reports;
 mod snapshot;
 mod start;
 mod sweep;
 
 use std::{sync::Arc, time::Duration};
 
+pub use crate::model::task::Chunk;
+use change::Change;
+pub use change::{Report, Reporter};
 use desk::Errand;
 use errands::Desks;
 use follow::Followed;
 pub use follow::Follower;
 use futures_util::future::try_join_all;
 use hooks::Couriers;
-use lifecycle::Change;
-pub use lifecycle::{Chunk, Report, Reporter};
 pub use log::Commit;
 use log::Log;
 pub use relay::Audience;
@@ -80,7 +84,7 @@ impl Tasks {
         access: Arc<Access>,
         outbound: Outbound,
     ) -> Arc<Self> {
-        let log = Log::new(mesh.clone(), store.clone(), settings.retention);
+        let log = Log::new(mesh.clone(), store.clone(), access.clone(), settings.retention);
         let desks = Desks::new(mesh.clone(), store.clone(), directory.clone(), log.clone());
         let followed = Followed::new(log.clone());
         let relays = Relays::new(mesh.clone(), store.clone(), directory.clone(), log.clone(), followed.clone());
@@ -105,6 +109,8 @@ impl Tasks {
         });
         let this = tasks.clone();
         tasks.mesh.events.add(move |_| this.missed_news.notify_one());
+        let access = tasks.access.clone();
+        tasks.on_commit(move |commit| audit::record(&access.audit, commit));
         tokio::spawn(tasks.clone().keep_fresh());
         tasks
     }
@@ -150,7 +156,8 @@ impl Tasks {
             if let (Err(Error { code: Code::StaleAttempt, .. }), Some(address)) = (&applied, address) {
                 drop(desks.send(address, Errand::Disown(id)));
             }
-            Ok(applied?.task)
+            let applied = applied?;
+            crate::access::inspection::Finding::refusal(&applied.effect.findings).map_or(Ok(applied.task), Err)
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Follower, Tasks, lifecycle::Change};
+use super::{Follower, Tasks, change::Change};
 use crate::{
     model::{
         Error, Result, TaskId,
@@ -30,7 +30,9 @@ impl Tasks {
     }
 
     pub async fn cancel(&self, who: &Identity, id: &TaskId) -> Result<Arc<TaskRecord>> {
-        self.change(who, id, Change::Cancel).await
+        let task = self.change(who, id, Change::Cancel).await?;
+        self.access.audit.record(super::audit::deed("task.cancel", &task).by(who));
+        Ok(task)
     }
 
     /// The task as it is stored now. This node hears of each change from then on.

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use tokio::{task::AbortHandle, time::sleep};
 
 use super::{
+    change::Change,
     follow::{Followed, Follower},
-    lifecycle::Change,
     log::Log,
     snapshot::Outcome,
 };

@@ -1,6 +1,6 @@
 //! Folds a task's events into what A2A calls a Task.
 
-use super::lifecycle::RESULT;
+use super::reports::RESULT;
 use crate::model::{
     a2a::{Artifact, Task, TaskState, TaskStatus},
     json::Json,

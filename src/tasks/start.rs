@@ -1,5 +1,10 @@
 //! New tasks and follow-ups: stored first, and then offered to the agent.
 
+use crate::{
+    access::inspection::Passage,
+    model::{audit::Deed, catalog::Kind, user::Identity},
+    telemetry,
+};
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{
@@ -7,7 +12,7 @@ use futures_util::{
     future::{BoxFuture, OptionFuture, join_all},
 };
 
-use super::{Tasks, desk::Errand, lifecycle::Change};
+use super::{Tasks, change::Change, desk::Errand};
 use crate::{
     directory::{Entry, Presence},
     model::{
@@ -149,8 +154,20 @@ impl Tasks {
         OptionFuture::from(desk.map(|desk| self.desks.send(desk, Errand::See(task.clone())))).map(drop).boxed()
     }
 
-    async fn draft(&self, id: TaskId, new: NewTask, fits: bool) -> Result<Draft> {
+    async fn draft(&self, id: TaskId, mut new: NewTask, fits: bool) -> Result<Draft> {
         let profile = new.agent.profile.clone();
+        let deed = || Deed {
+            user: Some(new.caller.to_string()),
+            agent: new.requester.as_ref().map(|from| from.id().clone()),
+            task_id: Some(new.task_id.clone().unwrap_or_else(|| id.clone())),
+            trace_id: telemetry::trace_id_of(new.traceparent.as_deref()),
+            ..Deed::new("inspect.request").on(Kind::Agent, profile.id().as_str())
+        };
+        let passage = Passage { request_to: Some(profile.id()), answer_from: None };
+        if self.access.inspect(passage, &mut (&mut new.message, &mut new.extras.metadata), deed).await? {
+            // Their reasons quote the text as it was.
+            new.suggestions.iter_mut().for_each(Vec::clear);
+        }
         let reachable = if new.durable { Ok(()) } else { new.agent.least_busy(0).map(drop) };
         if let Some(id) = new.task_id.clone() {
             return self.follow_up(&id, new, reachable).await.map(Draft::Stored);
@@ -200,7 +217,9 @@ impl Tasks {
 
     async fn follow_up(&self, id: &TaskId, new: NewTask, reachable: Result<()>) -> Result<(Arc<TaskRecord>, bool)> {
         let task = self.log.recall(id).await?;
-        if task.caller != new.caller || task.agent != new.agent.profile.key() {
+        if task.caller != new.caller {
+            return Err(self.access.deny_task(&Identity::of(new.caller), &task));
+        } else if task.agent != new.agent.profile.key() {
             return Err(Error::unknown_task(id));
         }
         if new.context_id.is_some_and(|context| context != task.context_id) {
@@ -226,6 +245,11 @@ impl Tasks {
             Some(is_own) => is_own,
             None => self.store.claim_context(agent, &context, user).await? == *user,
         };
-        if is_own { Ok(context) } else { Err(Code::Forbidden.because("that `contextId` belongs to another user")) }
+        let deed = || Deed::new("task.start").by(&Identity::of(user.clone())).on(Kind::Agent, agent.id.as_str());
+        if is_own {
+            Ok(context)
+        } else {
+            Err(self.access.deny(deed(), Code::Forbidden.because("that `contextId` belongs to another user")))
+        }
     }
 }

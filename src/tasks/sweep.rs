@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashSet;
 use futures_util::future::join_all;
 
-use super::{Tasks, desk::Errand, lifecycle::Change};
+use super::{Tasks, change::Change, desk::Errand};
 use crate::{
     model::{Address, AgentKey, DECISION_AGENT, Result, TaskId, Timestamp},
     queue::Absences,

@@ -22,6 +22,10 @@ pub struct Peer {
 impl Peer {
     pub async fn connect(node: &Node, token: Option<&str>, state: bool) -> Self {
         let socket = client::open(&node.url(), token, state).await.unwrap();
+        Self::on(socket)
+    }
+
+    pub fn on(socket: Socket) -> Self {
         Self { socket, unread: VecDeque::new(), address: String::new(), numbered: 0 }
     }
 
@@ -64,6 +68,19 @@ impl Peer {
             }
         };
         timeout(PATIENCE, insisting).await.unwrap_or_else(|_| panic!("never worked: {command}"))
+    }
+
+    /// Repeats a command until it fails with `code`, as it does once new rules have reached the node.
+    pub async fn until_refused(&mut self, command: Value, code: &str) -> Value {
+        let began = std::time::Instant::now();
+        loop {
+            let answer = self.ask(command.clone()).await;
+            if answer["code"] == code {
+                return answer;
+            }
+            assert!(began.elapsed() < PATIENCE, "never {code}: {answer}");
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
     }
 
     /// The message of the error with which a command must fail.

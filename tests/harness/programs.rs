@@ -1,5 +1,6 @@
 //! Runs the command line, the examples and other clients.
 
+use serde_json::Value;
 use testbed::{Launch, Node, Process, wait_for};
 
 use super::{TOKEN, router};
@@ -36,4 +37,45 @@ pub async fn run(launch: Launch) -> String {
 pub async fn until_printed(process: &Process, text: &str) {
     let printed = wait_for(text, async || process.log().contains(text).then_some(())).await;
     assert!(printed.is_ok(), "no `{text}` in: {}", process.log());
+}
+
+impl super::Bed {
+    /// A command for administration, on this cluster's store.
+    pub fn admin(&self, args: &str) -> Launch {
+        Launch { env: self.launch.env.clone(), ..router().args(args) }
+    }
+
+    /// Stores rules with `command`, which is `policy` or `inspection`.
+    pub async fn set_rules(&self, command: &str, text: &str) {
+        run(self.admin(&format!("{command} set rules")).file("rules", text)).await;
+    }
+
+    /// The whole audit trail, once it has an entry with these fields.
+    pub async fn audited(&self, wanted: Value) -> Vec<Value> {
+        let has_it = |entry: &Value| wanted.as_object().unwrap().iter().all(|(field, value)| entry[field] == *value);
+        let read =
+            async || Some(lines(&run(self.admin("audit --json")).await)).filter(|trail| trail.iter().any(has_it));
+        wait_for(&format!("{wanted} in the audit trail"), read).await.unwrap()
+    }
+}
+
+/// The lines that are JSON.
+pub fn lines(printed: &str) -> Vec<Value> {
+    printed.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+/// What it printed, once it has failed.
+pub async fn fail(launch: Launch) -> String {
+    let mut process = launch.spawn().unwrap();
+    assert!(!process.exit().await.unwrap().success(), "{:?}: {}", process.launch.args, process.log());
+    process.log()
+}
+
+/// Writes a certificate for 127.0.0.1 into a folder, and returns its path and its key's.
+pub fn certificate(folder: &std::path::Path) -> [String; 2] {
+    let make = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test \
+                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+    let made = std::process::Command::new("openssl").args(make.split_whitespace()).current_dir(folder).output();
+    assert!(made.unwrap().status.success());
+    ["cert.pem", "key.pem"].map(|name| folder.join(name).display().to_string())
 }

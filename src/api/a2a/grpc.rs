@@ -26,11 +26,11 @@ use crate::{
 
 fn status(error: Error) -> Status {
     let fault = error.code.in_a2a();
-    Status::with_error_details(
-        fault.status.1.into(),
-        error.message,
-        ErrorDetails::with_error_info(fault.reason, DOMAIN, HashMap::new()),
-    )
+    let mut details = ErrorDetails::with_error_info(fault.reason, DOMAIN, HashMap::new());
+    if let Some(ms) = error.retry_after_ms {
+        details.set_retry_info(Some(std::time::Duration::from_millis(ms.into())));
+    }
+    Status::with_error_details(fault.status.1.into(), error.message, details)
 }
 
 pub async fn serve(

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::{
     Refusal, event_stream,
     operations::{Answer, Call},
-    read_body, respond,
+    read_body, refuse, respond,
 };
 use crate::{
     api::{Api, http::Caller},
@@ -80,10 +80,8 @@ pub async fn serve(
         Err(error) => {
             // What JSON-RPC or A2A has no code for is told by the status, which proxies and clients act on.
             let fault = error.code.in_a2a();
-            respond(
-                if fault.rpc == -32000 || matches!(fault.http, 413 | 503) { fault.http } else { 200 },
-                render(Err(error)),
-            )
+            let status = if fault.rpc == -32000 || matches!(fault.http, 413 | 503) { fault.http } else { 200 };
+            refuse(&error, status, render(Err(error.clone())))
         }
     }
 }

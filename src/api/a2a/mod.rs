@@ -23,7 +23,7 @@ pub use card::render as published_card;
 use futures_util::{StreamExt, stream::BoxStream};
 
 use super::{
-    http::{read_body, respond, text},
+    http::{read_body, refuse, respond, text},
     openapi::Routes,
     refusal::Refusal,
 };

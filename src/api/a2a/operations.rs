@@ -56,7 +56,7 @@ impl Call {
     pub fn new(api: Arc<Api>, who: Arc<Identity>, agent: &str, head: &Parts, dialect: Dialect) -> Result<Self> {
         asks_for_current(head)?;
         let (agent, key) =
-            (api.services.callee(&who, agent)?, parse_given("Idempotency-Key", text(head, "idempotency-key"))?);
+            (api.services.visible(Some(&who), agent)?, parse_given("Idempotency-Key", text(head, "idempotency-key"))?);
         let traceparent = crate::api::http::traceparent(head);
         let extensions = text(head, "a2a-extensions").or(text(head, "x-a2a-extensions"));
         let extensions = extensions.map(|list| list.split(',').map(|uri| uri.trim().to_owned()).collect());
@@ -119,6 +119,7 @@ impl Call {
         SendRequest { message, configuration, metadata }: SendRequest,
         streams: bool,
     ) -> Result<Answer> {
+        let agent = self.api.services.callee(&self.who, self.agent.profile.id().as_str())?;
         check_parts(&message.parts, "message.parts")?;
         if message.message_id.is_empty() {
             return Err(Error::field("message.messageId", "is missing"));
@@ -147,7 +148,7 @@ impl Call {
                 .task_push_notification_config
                 .map(|config| self.tasks().hook(config, self.dialect))
                 .transpose()?,
-            ..NewTask::new(self.agent.clone(), self.who.user.clone(), message)
+            ..NewTask::new(agent, self.who.user.clone(), message)
         };
         let (task, history) = (self.api.services.start_task(&self.who, new).await?.task, configuration.history_length);
         if streams {
@@ -226,7 +227,11 @@ impl Call {
     /// Webhooks hold the caller's secrets, so not even the agent's owner may see them.
     async fn callers_own(&self, id: Option<&str>) -> Result<TaskId> {
         let task = self.own("taskId", id).await?;
-        if task.caller == self.who.user { Ok(task.id.clone()) } else { Err(Error::unknown_task(&task.id)) }
+        if task.caller == self.who.user {
+            Ok(task.id.clone())
+        } else {
+            Err(self.api.services.access.deny_task(&self.who, &task))
+        }
     }
 
     async fn create_hook(&self, config: HookConfig) -> Result<HookConfig> {

@@ -36,9 +36,15 @@ pub async fn read_body(head: &Parts, body: Body, most_bytes: usize) -> Result<St
 
 pub fn respond(status: u16, json: String) -> Response {
     let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let mut response = (status, [(header::CONTENT_TYPE, "application/json")], json).into_response();
-    if status == StatusCode::UNAUTHORIZED {
-        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-    }
+    (status, [(header::CONTENT_TYPE, "application/json")], json).into_response()
+}
+
+/// `json` is the error in the form of the request's protocol.
+pub fn refuse(error: &crate::model::Error, status: u16, json: String) -> Response {
+    let challenge =
+        (error.code == Code::Unauthorized).then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")));
+    let wait = error.retry_after_ms.map(|ms| (header::RETRY_AFTER, ms.div_ceil(1000).into()));
+    let mut response = respond(status, json);
+    response.headers_mut().extend(challenge.into_iter().chain(wait));
     response
 }

@@ -1,22 +1,21 @@
-//! Who is let in: which pages, which tokens, and whether the node is ready for anyone.
+//! Who is let in: which pages, and whether the node is ready for anyone.
 
+use crate::client::outbound::is_loopback;
 use std::{str::FromStr, sync::Arc};
 
 use axum::{
-    extract::{FromRequestParts, Request, State},
-    http::{HeaderName, HeaderValue, StatusCode, header, request::Parts},
+    extract::{Request, State},
+    http::{HeaderValue, StatusCode, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
-use url::{Host, Origin, Url};
+use url::{Origin, Url};
 
 use crate::{
     api::{Api, ApiSettings},
-    model::{Code, Error, Result, user::Identity},
+    model::{Code, Error, Result},
 };
-
-const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Readiness {
@@ -54,14 +53,6 @@ impl FromStr for Origins {
     }
 }
 
-fn is_loopback(url: &Url) -> bool {
-    url.host().is_some_and(|host| match host {
-        Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
-        Host::Ipv4(address) => address.is_loopback(),
-        Host::Ipv6(address) => address.is_loopback(),
-    })
-}
-
 impl ApiSettings {
     fn allows_origin(&self, origin: &HeaderValue) -> bool {
         let page = origin.to_str().ok().and_then(|origin| Url::parse(origin).ok());
@@ -81,6 +72,7 @@ pub fn cors(settings: &ApiSettings) -> CorsLayer {
     CorsLayer::new()
         .allow_origin(allowed)
         .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers([header::RETRY_AFTER])
         .allow_methods(AllowMethods::mirror_request())
 }
 
@@ -110,33 +102,6 @@ pub async fn readyz(State(api): State<Arc<Api>>) -> impl IntoResponse {
         Readiness::Degraded(reason) => (StatusCode::OK, format!("degraded: {reason}\n")),
         Readiness::Impaired(reason) | Readiness::Refusing(reason) => {
             (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {reason}\n"))
-        }
-    }
-}
-
-/// The user whose token a request carries, or nobody if it has none. A bad token is refused.
-pub struct Caller(pub Option<Arc<Identity>>);
-
-impl Caller {
-    pub fn required(self) -> Result<Arc<Identity>> {
-        self.0.ok_or_else(|| Code::Unauthorized.because("this needs a token, as in `Authorization: Bearer TOKEN`"))
-    }
-}
-
-impl FromRequestParts<Arc<Api>> for Caller {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        let text = |name: &HeaderName| parts.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
-        let bearer = || {
-            let value = text(&header::AUTHORIZATION)?;
-            let (scheme, token) = value.split_once(' ').unwrap_or((&value, ""));
-            scheme.eq_ignore_ascii_case("bearer").then(|| token.to_owned().into())
-        };
-        let own = || text(&api.settings.token_header).filter(|_| api.settings.token_header != header::AUTHORIZATION);
-        match own().or_else(bearer).or_else(|| text(&API_KEY)) {
-            Some(token) => Ok(Self(Some(api.services.access.tokens.identify(token.trim()).await?))),
-            None => Ok(Self(None)),
         }
     }
 }

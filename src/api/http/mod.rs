@@ -1,6 +1,8 @@
 //! The plain HTTP reads, and what every request passes through.
 
+mod audit;
 mod body;
+mod caller;
 mod gate;
 mod manifest;
 
@@ -12,8 +14,9 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
-pub use body::{read_body, respond, text, traceparent};
-pub use gate::{Caller, Origins, Readiness, admit, cors, readyz};
+pub use body::{read_body, refuse, respond, text, traceparent};
+pub use caller::{Admission, Caller, identify};
+pub use gate::{Origins, Readiness, admit, cors, readyz};
 use serde::Deserialize;
 
 use super::Api;
@@ -24,7 +27,7 @@ use crate::model::{
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        respond(self.code.in_a2a().http, crate::model::json::encode(&self))
+        refuse(&self, self.code.in_a2a().http, crate::model::json::encode(&self))
     }
 }
 
@@ -42,6 +45,8 @@ pub fn routes(routes: &mut super::openapi::Routes) {
         .open()
         .query::<Listing>()
         .gives::<DirectoryPage>();
+    let trail = routes.add("GET /api/audit", "A page of the audit trail, for admins", audit::audit);
+    trail.query::<crate::model::audit::Filter>().query::<audit::Paging>().gives::<audit::AuditPage>();
     routes.describe("GET /healthz", "Whether the process serves").open().gives_as::<String>("text/plain");
     routes.describe("GET /readyz", "Whether the node should get traffic").open().gives_as::<String>("text/plain");
 }

@@ -131,7 +131,9 @@ impl ServerHandler for Server {
         let who = context.extensions.get::<Parts>().and_then(|head| head.extensions.get::<Arc<Identity>>()).cloned();
         let who = who.ok_or_else(|| ErrorData::invalid_request("this needs a token", None))?;
         let (arguments, _in_progress) = (json::encode(&request.arguments.unwrap_or_default()), self.0.calls.token());
-        let done = perform(Call { api: self.0.clone(), who, context }, &request.name, &arguments).await;
+        let traceparent = context.extensions.get::<Parts>().and_then(super::http::traceparent);
+        let call = Call { api: self.0.clone(), who, context };
+        let done = crate::telemetry::within(traceparent, perform(call, &request.name, &arguments)).await;
         let unknown = || ErrorData::invalid_params(format!("there is no tool `{}`", excerpt(&request.name, 80)), None);
         done.map(Into::into).ok_or_else(unknown)
     }

@@ -6,6 +6,7 @@ mod services;
 mod skills;
 mod views;
 
+use crate::model::{audit::Deed, catalog::Key};
 use std::{collections::HashMap, sync::Arc};
 
 use axum::{
@@ -127,6 +128,10 @@ impl Call {
 
     fn find(&self, action: Action, kind: Kind) -> Result<Item> {
         self.registry().find(&self.who, action, kind, &self.id)
+    }
+
+    fn audit(&self, action: &str, Key { kind, id }: &Key) {
+        self.api.services.access.audit.record(Deed::new(action).by(&self.who).on(*kind, id));
     }
 
     fn name(&self, collection: &str, id: &str) -> String {

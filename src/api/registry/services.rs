@@ -1,5 +1,6 @@
 //! `services`: how users add, change and remove remote agents, MCP servers and endpoints.
 
+use crate::{model::credentials::Credentials, registry::Keeping};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -36,6 +37,8 @@ struct ServiceInput {
     display_name: Option<String>,
     description: Option<String>,
     visibility: Option<crate::model::agent::Visibility>,
+    /// Ours. What the router shows to the agent or the MCP server. They are never returned.
+    credentials: Option<Credentials>,
     /// For an MCP server or an endpoint. An agent has those of its card.
     interfaces: Option<Vec<Interface>>,
     #[serde(alias = "agent_spec")]
@@ -72,6 +75,11 @@ impl ServiceInput {
     }
 }
 
+/// `given` is what a write sets them to, if it sets them.
+fn keeping(given: Option<Option<Credentials>>, before: Option<Box<crate::model::credentials::Sealed>>) -> Keeping {
+    given.map_or(Keeping::Same(before), |given| given.map_or(Keeping::Same(None), Keeping::New))
+}
+
 fn one_spec() -> Error {
     Code::InvalidCommand.because(format!("a service has exactly one of {}", SPECS.join(", ")))
 }
@@ -103,19 +111,26 @@ fn tools(of: Kind, Spec { kind, content, .. }: Spec) -> Result<ToolSource> {
 async fn create(call: Call, Creation { service_id }: Creation, mut given: ServiceInput) -> Result<Operation> {
     let (registry, mut label) = (call.registry(), Label::new(service_id.as_str(), &call.who.user));
     given.naming().label(&Mask::default(), &mut label)?;
+    let credentials = keeping(given.credentials.take().map(Some), None);
     let item = match given.spec()?.ok_or_else(one_spec)? {
         (Kind::Agent, spec) => {
             let Label { display_name: name, description, private, .. } = label;
             registry
-                .add_agent(&call.who, service_id, RemoteAgent { card: card(spec)?, name, description, private })
+                .add_agent(
+                    &call.who,
+                    service_id,
+                    RemoteAgent { card: card(spec)?, name, description, private, credentials },
+                )
                 .await?
         }
         (kind, spec) => {
             let interfaces = given.interfaces.unwrap_or_default();
-            let service = catalog::Service { label, kind, interfaces, tools: None, live: false };
+            let mut service = catalog::Service { label, kind, interfaces, tools: None, live: false, credentials: None };
+            registry.entrust(&mut service, credentials)?;
             registry.add_service(&call.who, service, tools(kind, spec)?).await?
         }
     };
+    call.audit("service.create", &item.key());
     Ok(call.done(Resource::Service(call.service(&item))))
 }
 
@@ -124,16 +139,18 @@ async fn patch(call: Call, mask: Mask, mut given: ServiceInput) -> Result<Operat
     let before = registry.find_service(&call.who, Action::Manage, &call.id)?;
     let (kind, spec) = (before.key().kind, given.spec()?);
     let own = SPECS[kind as usize];
-    mask.check(&[&Naming::FIELDS[..], &["interfaces", own]].concat())?;
+    mask.check(&[&Naming::FIELDS[..], &["interfaces", "credentials", own]].concat())?;
     if spec.as_ref().is_some_and(|(given, _)| *given != kind) {
         return Err(Code::InvalidCommand.because(format!("a service keeps its kind, and this one has `{own}`")));
     }
     let spec = mask.take(own, spec).flatten().map(|(_, spec)| spec);
+    let credentials = mask.take("credentials", given.credentials.take());
     let after = match &before {
         Item::Agent(profile) => {
             let mut agent = RemoteAgent::of(&profile.agent)?;
             given.naming().apply(&mask, &mut agent.name, &mut agent.description, &mut agent.private)?;
             agent.card = spec.map(card).transpose()?.unwrap_or(agent.card);
+            agent.credentials = keeping(credentials, profile.agent.credentials.clone());
             Some(registry.change_agent(profile, agent).await?)
         }
         Item::Service(before) => {
@@ -142,21 +159,25 @@ async fn patch(call: Call, mask: Mask, mut given: ServiceInput) -> Result<Operat
             if let Some(interfaces) = mask.take("interfaces", given.interfaces) {
                 service.interfaces = interfaces.unwrap_or_default();
             }
+            registry.entrust(&mut service, keeping(credentials, before.credentials.clone()))?;
             registry.equip(&mut service, spec.map(|spec| tools(kind, spec)).transpose()?).await?;
             registry.replace_service(before, Some(service)).await?
         }
         Item::Skill(_) => None,
     };
     let after = after.unwrap_or(before);
+    call.audit("service.change", &after.key());
     registry.note_health(&after, None).await?;
     Ok(call.done(Resource::Service(call.service(&after))))
 }
 
 async fn delete(call: Call, _: Nothing, _: Nothing) -> Result<Operation> {
-    match call.registry().find_service(&call.who, Action::Manage, &call.id)? {
+    let item = call.registry().find_service(&call.who, Action::Manage, &call.id)?;
+    match item.clone() {
         Item::Agent(profile) => call.api.services.remove_agent(profile).await?,
         Item::Service(service) => _ = call.registry().replace_service(&service, None).await?,
         Item::Skill(_) => {}
     }
+    call.audit("service.remove", &item.key());
     Ok(call.done(Resource::Empty {}))
 }

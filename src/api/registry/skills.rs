@@ -6,10 +6,6 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
-use base64::{
-    Engine, alphabet,
-    engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
-};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -118,6 +114,7 @@ pub(super) fn routes(routes: &mut Routes) {
     add(routes, "PATCH skills/{id}", "Changes a skill", patch);
     add(routes, "DELETE skills/{id}", "Removes a skill", async |call: Call, Deletion { force }, _: Nothing| {
         call.registry().remove_skill(&call.who, &call.id, force == Some(true)).await?;
+        call.audit_skill("skill.remove", &call.id);
         Ok(call.done(Resource::Empty {}))
     });
     add(routes, "POST skills/{id}/revisions", "Adds a revision, which becomes the default", revise);
@@ -129,6 +126,7 @@ pub(super) fn routes(routes: &mut Routes) {
         "Removes a revision",
         async |call: Call, _: Nothing, _: Nothing| {
             call.registry().remove_revision(&call.who, &call.id, &call.revision).await?;
+            call.audit_skill("skill.change", &call.id);
             Ok(call.done(Resource::Empty {}))
         },
     );
@@ -142,12 +140,12 @@ impl Call {
         }
     }
 
+    fn audit_skill(&self, action: &str, id: &str) {
+        self.audit(action, &crate::model::catalog::Key::new(Kind::Skill, id));
+    }
+
     async fn upload(&self, id: Option<String>, given: RevisionInput) -> Result<Upload> {
-        // Protobuf's JSON allows either alphabet, with or without padding.
-        let config = GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
-        let text = given.archive_upload_source.archive_content;
-        let letters = if text.contains(['-', '_']) { &alphabet::URL_SAFE } else { &alphabet::STANDARD };
-        let zip = GeneralPurpose::new(letters, config).decode(text.replace(['\n', '\r'], ""));
+        let zip = crate::model::text::from_base64(&given.archive_upload_source.archive_content);
         let zip =
             zip.map_err(|fault| Error::field("archiveUploadSource.archiveContent", format!("is not base64: {fault}")))?;
         self.registry().check_upload(id, zip).await
@@ -170,6 +168,7 @@ async fn create(call: Call, Creation { skill_id }: Creation, given: SkillInput) 
     let state = given.target_state.unwrap_or(SkillState::Active);
     let skill = Skill { label, state, default_revision: None, revisions: Vec::new() };
     let skill = call.registry().add_skill(&call.who, skill, first).await?;
+    call.audit_skill("skill.create", &skill.label.id);
     Ok(call.done(Resource::Skill(call.skill(&skill.into()))))
 }
 
@@ -189,6 +188,7 @@ async fn patch(call: Call, mask: Mask, given: SkillInput) -> Result<Operation> {
         Ok(())
     };
     let skill = call.registry().change_skill(&call.who, &call.id, None, change).await?;
+    call.audit_skill("skill.change", &call.id);
     Ok(call.done(Resource::Skill(call.skill(&skill.into()))))
 }
 
@@ -196,6 +196,7 @@ async fn revise(call: Call, Revising { skill_revision_id }: Revising, given: Rev
     call.find(Action::Manage, Kind::Skill)?;
     let upload = call.upload(skill_revision_id, given).await?;
     let skill = call.registry().change_skill(&call.who, &call.id, Some(upload), |_| Ok(())).await?;
+    call.audit_skill("skill.revise", &call.id);
     Ok(call.done(Resource::Revision(call.revision(&skill, skill.choose(None)?))))
 }
 

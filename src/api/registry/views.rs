@@ -124,6 +124,13 @@ struct Protocol {
     interfaces: Vec<Interface>,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct HeldCredentials {
+    #[serde(rename = "type")]
+    kind: String,
+    origin: String,
+}
+
 /// An MCP server or an endpoint.
 #[skip_serializing_none]
 #[derive(Serialize, JsonSchema)]
@@ -150,6 +157,8 @@ pub struct Service {
     agent_spec: Option<Spec>,
     mcp_server_spec: Option<Spec>,
     endpoint_spec: Option<Spec>,
+    /// Ours. Which kind the router holds for it, if any.
+    credentials: Option<HeldCredentials>,
     /// Ours.
     warnings: Vec<String>,
 }
@@ -268,8 +277,18 @@ impl Call {
         let (head, target) = (self.head("services", item), item.target());
         let (interfaces, agent_spec, mcp_server_spec, endpoint_spec, warnings) = Default::default();
         let registry_resource = self.name(target.kind.collection(), target.id);
-        let mut view =
-            Service { head, registry_resource, interfaces, agent_spec, mcp_server_spec, endpoint_spec, warnings };
+        let credentials =
+            item.credentials().map(|it| HeldCredentials { kind: it.kind.clone(), origin: it.origin.clone() });
+        let mut view = Service {
+            head,
+            registry_resource,
+            interfaces,
+            agent_spec,
+            mcp_server_spec,
+            endpoint_spec,
+            credentials,
+            warnings,
+        };
         match item {
             Item::Agent(profile) => {
                 let agent = &profile.agent;

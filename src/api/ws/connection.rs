@@ -1,5 +1,6 @@
 //! The task of one socket: reads it, keeps it alive, and ends it.
 
+use crate::{access::Pass, socket::wire::Reader};
 use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
@@ -9,11 +10,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::{
-    io::{AsyncRead, ReadBuf},
-    net::{TcpStream, tcp::OwnedReadHalf},
-    time::{Instant, Sleep, sleep, timeout},
-};
+use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::{
     commands::Habit,
@@ -22,9 +19,8 @@ use super::{
     sockets::Place,
 };
 use crate::{
-    api::Api,
-    model::{Code, NodeId, limits, user::Identity},
-    socket::{Close, Decoder, Incoming, Outbox, coalesce},
+    model::{Code, NodeId, limits},
+    socket::{Close, Decoder, Incoming, coalesce},
 };
 
 const READ_BYTES: usize = 64 << 10;
@@ -43,7 +39,7 @@ thread_local! {
 struct Connection {
     session: Arc<Session>,
     place: Place,
-    reader: OwnedReadHalf,
+    reader: Reader,
     decoder: Decoder,
     gate: Gate,
     habit: Habit,
@@ -64,17 +60,14 @@ enum End {
 
 /// `early` is what the client sent along with its handshake.
 pub(super) fn run(
-    api: Arc<Api>,
+    session: Arc<Session>,
     place: Place,
-    stream: TcpStream,
+    reader: Reader,
     mut early: Vec<u8>,
-    identity: Option<Arc<Identity>>,
-    wants_state: bool,
+    pass: Option<Arc<Pass>>,
 ) -> impl Future<Output = ()> {
-    let (reader, writer) = stream.into_split();
-    let session = Session::new(api, Outbox::new(writer), wants_state);
     session.api.sockets.insert(&session);
-    session.admit(identity);
+    session.admit(pass);
     let (decoder, gate, habit, congested, pause, silent, stuck) = Default::default();
     let mut connection = Connection { session, place, reader, decoder, gate, habit, congested, pause, silent, stuck };
     let ended_early = connection.take(&mut early);
@@ -100,8 +93,12 @@ impl Connection {
     }
 
     fn poll(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<End> {
-        if self.session.outbox.drive(cx) && self.session.outbox.is_dead() {
-            return Poll::Ready(End::Lost);
+        if self.session.outbox.drive(cx) {
+            if self.session.outbox.is_dead() {
+                return Poll::Ready(End::Lost);
+            } else if self.session.is_revoked() {
+                return Poll::Ready(End::Refused(Close::REVOKED));
+            }
         }
         while timer.as_mut().poll(cx).is_ready() {
             if let Some(close) = self.tick() {
@@ -112,10 +109,9 @@ impl Connection {
         loop {
             ready!(self.poll_room(cx));
             let (end, filled) = ready!(BUFFER.with_borrow_mut(|buffer| {
-                let mut read = ReadBuf::new(buffer);
-                Pin::new(&mut self.reader).poll_read(cx, &mut read).map(|outcome| match (outcome, read.filled_mut()) {
-                    (Err(_), _) | (_, []) => (Some(End::Lost), false),
-                    (Ok(()), bytes) => (self.take(bytes), bytes.len() == READ_BYTES),
+                self.reader.poll_read(cx, buffer).map(|outcome| match outcome {
+                    Err(_) | Ok(0) => (Some(End::Lost), false),
+                    Ok(count) => (self.take(&mut buffer[..count]), count >= self.reader.fill(READ_BYTES)),
                 })
             }));
             if let Some(end) = end {
@@ -226,7 +222,7 @@ impl Connection {
             End::Closed(code) => {
                 session.outbox.close(Close { code: code.unwrap_or(Close::NORMAL.code), ..Close::NORMAL })
             }
-            End::Refused(Close::STALLED) => session.outbox.abandon(Close::STALLED),
+            End::Refused(close @ (Close::STALLED | Close::REVOKED)) => session.outbox.abandon(close),
             End::Refused(close) => session.outbox.close(close),
         }
         let leave = async {
@@ -259,12 +255,8 @@ impl Connection {
             return Poll::Ready(());
         }
         BUFFER.with_borrow_mut(|buffer| {
-            loop {
-                let mut read = ReadBuf::new(buffer);
-                if ready!(Pin::new(&mut self.reader).poll_read(cx, &mut read)).is_err() || read.filled().is_empty() {
-                    return Poll::Ready(());
-                }
-            }
+            while let Ok(1..) = ready!(self.reader.poll_read(cx, buffer)) {}
+            Poll::Ready(())
         })
     }
 }

@@ -10,24 +10,30 @@ mod lanes;
 mod session;
 mod sockets;
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
+    Extension,
     extract::{Query, Request, State, rejection::QueryRejection},
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use hyper_util::{rt::TokioIo, server::conn::auto::upgrade::downcast};
 use serde::Deserialize;
+use session::Session;
 pub use sockets::Sockets;
 use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::{
     Api,
-    http::{Caller, query},
+    http::{Admission, query},
 };
-use crate::model::{Code, Result};
+use crate::{
+    model::{Code, Result},
+    socket::{Outbox, wire},
+};
 
 #[derive(Deserialize)]
 pub struct Options {
@@ -43,10 +49,11 @@ enum Switch {
 
 pub async fn upgrade(
     State(api): State<Arc<Api>>,
-    Caller(identity): Caller,
+    Extension(from): Extension<IpAddr>,
     options: Result<Query<Options>, QueryRejection>,
     request: Request,
 ) -> Result<Response> {
+    let pass = request.extensions().get::<Admission>().map_or(Ok(None), |admission| admission.0.clone())?;
     let Some(accept) = accept_key(request.headers()) else {
         let advice = Code::InvalidCommand
             .because(format!("this is not a page; open a WebSocket to {}", api.settings.socket_url()));
@@ -54,20 +61,23 @@ pub async fn upgrade(
         return Ok((StatusCode::UPGRADE_REQUIRED, headers, axum::Json(advice)).into_response());
     };
     let wants_state = query(options)?.state != Some(Switch::Off);
-    let place = api.sockets.reserve(&api.settings, identity.is_none())?;
+    let place = api.sockets.reserve(&api.settings, pass.is_none())?;
     let upgraded = hyper::upgrade::on(request);
     tokio::spawn(async move {
-        if let Some(parts) = upgraded.await.ok().and_then(|io| downcast::<TokioIo<TcpStream>>(io).ok()) {
-            // A task of its own, so that an idle socket does not keep the handshake's memory.
-            tokio::spawn(connection::run(
-                api,
-                place,
-                parts.io.into_inner(),
-                parts.read_buf.to_vec(),
-                identity,
-                wants_state,
-            ));
-        }
+        let Ok(io) = upgraded.await else { return };
+        let ((stream, tls), early) =
+            match downcast::<TokioIo<TcpStream>>(io).map_err(downcast::<TokioIo<TlsStream<TcpStream>>>) {
+                Ok(plain) => ((plain.io.into_inner(), None), plain.read_buf),
+                Err(Ok(secure)) => {
+                    let (stream, tls) = secure.io.into_inner().into_inner();
+                    ((stream, Some(tls)), secure.read_buf)
+                }
+                Err(Err(_)) => return,
+            };
+        let (reader, writer) = wire::split(stream, tls);
+        let session = Session::new(api, Outbox::new(writer), from, wants_state);
+        // A task of its own, so that an idle socket does not keep the handshake's memory.
+        tokio::spawn(connection::run(session, place, reader, early.to_vec(), pass));
     });
     let headers =
         [(header::CONNECTION, "upgrade"), (header::UPGRADE, "websocket"), (header::SEC_WEBSOCKET_ACCEPT, &accept)];

@@ -1,5 +1,7 @@
 //! What the router knows of one socket: its user, its agents, and its commands in progress.
 
+use crate::access::Pass;
+use std::net::IpAddr;
 use std::{
     sync::{
         Arc, OnceLock,
@@ -30,6 +32,9 @@ pub(super) struct Session {
     pub api: Arc<Api>,
     pub outbox: Arc<Outbox>,
     pub identity: OnceLock<Arc<Identity>>,
+    /// The latest that it has shown for that identity.
+    pass: Mutex<Option<Arc<Pass>>>,
+    pub from: IpAddr,
     pub wants_state: bool,
     /// The latest registration of each agent that was started here, which may have died since.
     agents: Mutex<HashMap<AgentId, Arc<Presence>>>,
@@ -49,9 +54,9 @@ pub(super) struct Ticket {
 }
 
 impl Session {
-    pub fn new(api: Arc<Api>, outbox: Arc<Outbox>, wants_state: bool) -> Arc<Self> {
-        let (identity, agents, lanes, unsettled) = Default::default();
-        Arc::new(Self { api, outbox, identity, wants_state, agents, lanes, unsettled })
+    pub fn new(api: Arc<Api>, outbox: Arc<Outbox>, from: IpAddr, wants_state: bool) -> Arc<Self> {
+        let (identity, pass, agents, lanes, unsettled) = Default::default();
+        Arc::new(Self { api, outbox, identity, pass, from, wants_state, agents, lanes, unsettled })
     }
 
     pub fn services(&self) -> &Services {
@@ -59,11 +64,19 @@ impl Session {
     }
 
     /// Says whose socket this is, or that it has no token so far, and shows it what that entitles it to.
-    pub fn admit(&self, identity: Option<Arc<Identity>>) {
-        let viewer = identity.map(|identity| self.identity.get_or_init(|| identity).clone());
+    pub fn admit(&self, pass: Option<Arc<Pass>>) {
+        let viewer = pass.as_ref().map(|pass| self.identity.get_or_init(|| pass.identity.clone()).clone());
+        *self.pass.lock() = pass;
+        if self.is_revoked() {
+            self.outbox.wake();
+        }
         if self.wants_state && self.services().access.check_looking(viewer.as_deref()).is_ok() {
             self.services().monitor.attach(&self.outbox, viewer);
         }
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.pass.lock().as_ref().is_some_and(|pass| pass.revoked.is_cancelled())
     }
 
     pub fn who(&self) -> Result<&Identity> {
@@ -107,7 +120,7 @@ impl Session {
     }
 
     pub fn send_error(&self, id: Option<&Json>, command: Option<&str>, error: &Error) {
-        self.outbox.send(&Frame::Error { id, command, code: error.code, message: &error.message, undelivered: None });
+        self.outbox.send(&Frame::Error { id, command, error, undelivered: None });
     }
 
     /// Logs a command, and sees that this socket is among the first to get the `state` that follows.

@@ -75,6 +75,11 @@ impl Sockets {
         self.sessions.lock().remove(&session.outbox.id);
     }
 
+    /// Has the sockets whose passes have been revoked close themselves.
+    pub fn expel_revoked(&self) {
+        self.sessions.lock().values().filter(|session| session.is_revoked()).for_each(|session| session.outbox.wake());
+    }
+
     /// Tells each client to reconnect and closes its socket, spread over at most `period`, so that the other nodes
     /// are not rushed.
     pub async fn drain(&self, period: Duration) {

@@ -7,14 +7,11 @@ use serde::{Serialize, de::DeserializeOwned};
 use tonic::{Status, body::Body, codegen::http};
 
 use super::{Remote, decode, invalid};
-use crate::{
-    client::outbound,
-    model::{
-        Code, Error, Result,
-        a2a::{GRPC_SERVICE, Operation},
-        json::Json,
-        limits,
-    },
+use crate::model::{
+    Code, Error, Result,
+    a2a::{GRPC_SERVICE, Operation},
+    json::Json,
+    limits,
 };
 
 type Answers = BoxStream<'static, Result<Json>>;
@@ -44,7 +41,7 @@ where
         let (head, body) = request.into_parts();
         let body = body.collect().await.map_err(invalid)?.to_bytes();
         let request = remote.signed(remote.outbound.request_with(true, head.method, &url)?.headers(head.headers));
-        request.body(body).send().await.map(http::Response::from).map_err(outbound::failure)
+        remote.outbound.send(request.body(body)).await.map(http::Response::from)
     });
     let mut client = tonic::client::Grpc::new(transport).max_decoding_message_size(limits::TASK_BYTES);
     let (request, path) = (tonic::Request::new(decode::<Q>(params.get())?), http::uri::PathAndQuery::from_static("/"));

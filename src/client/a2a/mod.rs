@@ -45,7 +45,7 @@ pub async fn fetch_card(outbound: &Outbound, url: &str) -> Result<String> {
     };
     for place in places {
         let request = outbound.request(Method::GET, &place)?.header("a2a-version", "1.0").timeout(CARD_TIMEOUT);
-        let response = request.send().await.map_err(outbound::failure)?;
+        let response = outbound.send(request).await?;
         if response.status().is_success() {
             return crate::model::text::decode(&outbound::read(response, limits::PROFILE_BYTES).await?, "the card");
         }
@@ -103,7 +103,7 @@ impl Remote {
         if binding == Binding::Grpc {
             return grpc::call(self, operation, &params).await;
         }
-        let response = self.request(operation, params)?.send().await.map_err(outbound::failure)?;
+        let response = self.outbound.send(self.request(operation, params)?).await?;
         let read = move |text: &str| unwrap(text, binding).map(|answer| dialect.read_answer(operation, answer));
         if response
             .headers()

@@ -27,14 +27,16 @@ impl Code {
             Self::InvalidResponse => (-32006, 500, ("INTERNAL", 13), "INVALID_AGENT_RESPONSE"),
             Self::UnsupportedVersion => (-32009, 400, precondition, "VERSION_NOT_SUPPORTED"),
             Self::Unauthorized => (-32000, 401, ("UNAUTHENTICATED", 16), "UNAUTHENTICATED"),
-            Self::Forbidden | Self::Blocked => (-32000, 403, ("PERMISSION_DENIED", 7), "PERMISSION_DENIED"),
+            Self::Forbidden => (-32000, 403, ("PERMISSION_DENIED", 7), "PERMISSION_DENIED"),
+            Self::Blocked => (-32000, 403, ("PERMISSION_DENIED", 7), "BLOCKED"),
             Self::UnknownAgent | Self::UnknownAddress | Self::UnknownMessage => {
                 (-32000, 404, missing, "AGENT_NOT_FOUND")
             }
             Self::NotFound => (-32000, 404, missing, "NOT_FOUND"),
             Self::AlreadyExists => (-32000, 409, ("ALREADY_EXISTS", 6), "ALREADY_EXISTS"),
             Self::TooLarge => (-32600, 413, ("RESOURCE_EXHAUSTED", 8), "TOO_LARGE"),
-            Self::QuotaExceeded | Self::RecipientBusy => (-32000, 429, ("RESOURCE_EXHAUSTED", 8), "BUSY"),
+            Self::QuotaExceeded => (-32000, 429, ("RESOURCE_EXHAUSTED", 8), "QUOTA_EXCEEDED"),
+            Self::RecipientBusy => (-32000, 429, ("RESOURCE_EXHAUSTED", 8), "BUSY"),
             Self::AgentOffline => (-32603, 503, ("UNAVAILABLE", 14), "AGENT_OFFLINE"),
             Self::DeliveryUnknown | Self::Unavailable => (-32603, 503, ("UNAVAILABLE", 14), "UNAVAILABLE"),
         };

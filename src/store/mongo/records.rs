@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use bson::{Binary, Document, doc, rawdoc, spec::BinarySubtype};
 use futures_util::TryStreamExt;
+use mongodb::options::FindOptions;
 use serde::Deserialize;
 
 use super::{MongoStore, any_of, find_all};
@@ -16,15 +17,37 @@ struct Row {
     #[serde(rename = "_id")]
     key: String,
     stamp: i64,
+    #[serde(default)]
     json: String,
 }
 
+/// Keeps a deletion within the time that a call may take.
+const DELETED_AT_ONCE: i64 = 2000;
+
+fn page(direction: i32, limit: i64) -> FindOptions {
+    FindOptions::builder().sort(doc! {"_id": direction}).limit(limit).build()
+}
+
+fn without_json(mut options: FindOptions) -> FindOptions {
+    options.projection = Some(doc! {"json": 0});
+    options
+}
+
+fn ids_after(kind: &str, after: &str) -> Document {
+    // `0` follows `/`.
+    doc! {"$gt": format!("{kind}/{after}"), "$lt": format!("{kind}0")}
+}
+
+fn ids_before(kind: &str, before: &str) -> Document {
+    doc! {"$gt": format!("{kind}/"), "$lt": format!("{kind}/{before}")}
+}
+
 impl MongoStore {
-    async fn find_records(&self, kind: &str, keys: Document, limit: usize) -> Result<Vec<Record>> {
+    async fn find_records(&self, kind: &str, keys: Document, options: FindOptions) -> Result<Vec<Record>> {
         let rows: Vec<Row> = self
             .run(|db| async move {
                 let records = db.records.clone_with_type();
-                records.find(doc! {"_id": keys}).sort(doc! {"_id": 1}).limit(limit as i64).await?.try_collect().await
+                records.find(doc! {"_id": keys}).with_options(options).await?.try_collect().await
             })
             .await?;
         let record = |Row { key, stamp, json }| Record { id: key[kind.len() + 1..].to_owned(), stamp, json };
@@ -51,12 +74,35 @@ impl Records for MongoStore {
     }
 
     async fn records(&self, kind: &str, ids: &[String]) -> Result<Vec<Record>> {
-        self.find_records(kind, any_of(&ids.iter().map(|id| format!("{kind}/{id}")).collect::<Vec<_>>()), 0).await
+        self.find_records(
+            kind,
+            any_of(&ids.iter().map(|id| format!("{kind}/{id}")).collect::<Vec<_>>()),
+            FindOptions::default(),
+        )
+        .await
     }
 
     async fn records_after(&self, kind: &str, after: &str, limit: usize) -> Result<Vec<Record>> {
-        // `0` follows `/`.
-        self.find_records(kind, doc! {"$gt": format!("{kind}/{after}"), "$lt": format!("{kind}0")}, limit).await
+        self.find_records(kind, ids_after(kind, after), page(1, limit as i64)).await
+    }
+
+    async fn records_before(&self, kind: &str, before: &str, limit: usize) -> Result<Vec<Record>> {
+        self.find_records(kind, ids_before(kind, before), page(-1, limit as i64)).await
+    }
+
+    async fn delete_records_before(&self, kind: &str, before: &str) -> Result<()> {
+        loop {
+            let oldest =
+                self.find_records(kind, ids_before(kind, before), without_json(page(1, DELETED_AT_ONCE))).await?;
+            let Some(last) = oldest.last() else { return Ok(()) };
+            let filter = doc! {"_id": {"$gt": format!("{kind}/"), "$lte": format!("{kind}/{}", last.id)}};
+            self.run(|db| async move { db.records.delete_many(filter).await }).await?;
+        }
+    }
+
+    async fn stamps(&self, kind: &str) -> Result<Vec<(String, i64)>> {
+        let records = self.find_records(kind, ids_after(kind, ""), without_json(FindOptions::default())).await?;
+        Ok(records.into_iter().map(|record| (record.id, record.stamp)).collect())
     }
 
     async fn put_blobs(&self, blobs: Vec<(String, Vec<u8>)>) -> Result<()> {

@@ -44,6 +44,22 @@ impl Records for SqliteStore {
         self.run(move |db| db.rows(sql, params, record)).await
     }
 
+    async fn records_before(&self, kind: &str, before: &str, limit: usize) -> Result<Vec<Record>> {
+        let sql = "SELECT id, stamp, json FROM records WHERE kind = ? AND id < ? ORDER BY id DESC LIMIT ?";
+        let params = (kind.to_owned(), before.to_owned(), limit as i64);
+        self.run(move |db| db.rows(sql, params, record)).await
+    }
+
+    async fn delete_records_before(&self, kind: &str, before: &str) -> Result<()> {
+        let params = [kind.to_owned(), before.to_owned()];
+        self.run(move |db| db.change("DELETE FROM records WHERE kind = ? AND id < ?", params).map(drop)).await
+    }
+
+    async fn stamps(&self, kind: &str) -> Result<Vec<(String, i64)>> {
+        let (sql, params) = ("SELECT id, stamp FROM records WHERE kind = ?", [kind.to_owned()]);
+        self.run(move |db| db.rows(sql, params, |row| row.try_into())).await
+    }
+
     async fn put_blobs(&self, blobs: Vec<(String, Vec<u8>)>) -> Result<()> {
         let sql = "INSERT OR IGNORE INTO blobs VALUES (?, ?)";
         self.run(move |db| blobs.into_iter().try_for_each(|blob| db.change(sql, blob).map(drop))).await

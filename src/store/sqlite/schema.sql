@@ -1,5 +1,11 @@
-CREATE TABLE users (id TEXT PRIMARY KEY, name TEXT, email TEXT, active INTEGER NOT NULL, admin INTEGER NOT NULL);
-CREATE TABLE tokens (hash TEXT PRIMARY KEY, user TEXT NOT NULL REFERENCES users, created_at INTEGER NOT NULL);
+CREATE TABLE users (
+  id TEXT PRIMARY KEY, name TEXT, email TEXT, active INTEGER NOT NULL, admin INTEGER NOT NULL, groups TEXT NOT NULL,
+  expires_at INTEGER
+);
+CREATE TABLE tokens (
+  hash TEXT PRIMARY KEY, user TEXT NOT NULL REFERENCES users, name TEXT, created_at INTEGER, expires_at INTEGER
+);
+CREATE INDEX tokens_user ON tokens (user);
 
 CREATE TABLE counter (taken INTEGER NOT NULL);
 INSERT INTO counter VALUES (0);

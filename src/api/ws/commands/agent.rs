@@ -16,12 +16,16 @@ use crate::{
 
 pub(super) async fn start(call: &Call, AgentStart { agent, running }: AgentStart) -> Result<()> {
     let services = call.services();
+    let who = call.who()?;
+    services.access.check(who, Action::Register, &agent.owned_by(&who.user))?;
     let seat = Seat {
+        who: call.session.identity.get().cloned(),
         outbox: call.session.outbox.clone(),
         running: parking_lot::Mutex::new(running.into_iter().flatten().collect()),
     };
-    let presence = services.directory.start(&call.who()?.user, agent, seat).await?;
+    let presence = services.directory.start(&who.user, agent, seat).await?;
     call.session.seat(presence.clone());
+    call.audit(presence.id())?;
     call.ack(json!({"agentId": presence.id(), "connectionId": presence.address}))?;
     services.welcome(&presence);
     Ok(())
@@ -29,11 +33,13 @@ pub(super) async fn start(call: &Call, AgentStart { agent, running }: AgentStart
 
 pub(super) async fn stop(call: &Call, AgentStop { target }: AgentStop) -> Result<()> {
     call.services().directory.stop(&call.meant(Action::Manage, &target)?, &call.session.outbox).await?;
+    call.audit(&target)?;
     call.ack(Done {})
 }
 
 pub(super) async fn remove(call: &Call, AgentRemove { target }: AgentRemove) -> Result<()> {
     call.services().remove_agent(call.agent(Action::Manage, &target)?.profile).await?;
+    call.audit(&target)?;
     call.ack(Done {})
 }
 
@@ -52,7 +58,12 @@ pub(super) async fn list(
     DirectoryRequest { requester, mode, limit, cursor }: DirectoryRequest,
 ) -> Result<()> {
     call.agent(Action::Represent, &requester)?;
-    call.ack(call.services().directory.page(Some(call.who()?), mode, limit, cursor.as_deref())?)
+    call.ack(call.services().directory.page(
+        Some(&call.who()?.through(Some(&requester))),
+        mode,
+        limit,
+        cursor.as_deref(),
+    )?)
 }
 
 impl Call {

@@ -37,7 +37,9 @@ pub(super) async fn answer_message(call: &Call, from: &Presence, text: String) -
 
 async fn consult(call: &Call, requester: &Profile, project: String, limit: Option<usize>) -> Result<Advice> {
     let (services, question) = (call.services(), Content::text(&project));
-    let advice = services.decision.advise(call.who()?, project, limit).await?;
+    let who = call.who()?.through(Some(requester.id()));
+    services.check_advice(&who)?;
+    let advice = services.decision.advise(&who, project, limit).await?;
     let (decision_agent, parties) = (DECISION_AGENT.parse().ok(), Parties::of(None, [requester]));
     services
         .monitor

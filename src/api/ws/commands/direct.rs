@@ -7,7 +7,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::{
     Call, Done, Work, decision, mail,
-    route::{Mould, Route, To},
+    route::{Ends, Mould, Route, To},
 };
 use crate::{
     access::Action,
@@ -33,6 +33,8 @@ pub struct Habit {
 
 struct Run {
     route: Arc<Route>,
+    /// How many more the quotas let through, or why none goes.
+    room: Result<u64>,
     /// The ids of the messages that have one, and how many have none.
     ids: Vec<Json>,
     silent: u32,
@@ -89,7 +91,7 @@ impl<'a> Outgoing<'a> {
         self.run.is_some()
     }
 
-    /// `None` if the message must wait for its turn.
+    /// `None` if the message must wait for its turn, or be inspected.
     fn find_route(&self, from: &str, to: To) -> Option<Arc<Route>> {
         let (session, lanes) = (self.session, &self.session.lanes);
         // A lane may close at any moment, so an id is resolved only once its lane is known to be free.
@@ -100,10 +102,8 @@ impl<'a> Outgoing<'a> {
         {
             return None;
         }
-        let recipient = to.resolve(session);
-        let waits = recipient.as_ref().is_ok_and(|recipient| lanes.is_busy(recipient.id().as_str()));
-        (!waits)
-            .then(|| Route::new(session, from, to, session.speaker(from).and_then(|speaker| Ok([speaker, recipient?]))))
+        let waits = |ends: &Ends| ends.clearance.is_inspected || lanes.is_busy(ends.to.id().as_str());
+        Some(Route::new(session, from, to, session.speaker(from))).filter(|route| !route.ends.as_ref().is_ok_and(waits))
     }
 
     fn begin(&mut self, route: Arc<Route>) {
@@ -114,16 +114,22 @@ impl<'a> Outgoing<'a> {
 
     fn open(&mut self, route: Arc<Route>) {
         self.bundle.begin(&route.empty);
-        self.run = Some(Run { route, ids: Vec::new(), silent: 0, samples: Vec::new() });
+        let room = route.ends.as_ref().map_err(Error::clone).and_then(|ends| ends.clearance.room());
+        self.run = Some(Run { route, room, ids: Vec::new(), silent: 0, samples: Vec::new() });
     }
 
     fn add(&mut self, id: Option<Json>, message: &DirectFrame) {
+        if let Some(route) = self.run.as_ref().filter(|run| matches!(run.room, Ok(0))).map(|run| run.route.clone()) {
+            self.flush();
+            self.open(route);
+        }
         let Some(run) = &mut self.run else { return };
         match id {
             Some(id) => run.ids.push(id),
             None => run.silent += 1,
         }
-        if run.route.ends.is_ok() {
+        if let Ok(room) = &mut run.room {
+            *room -= 1;
             self.bundle.add(&message.rest());
             if self.session.services().monitor.samples_traffic() {
                 run.samples.push(content(message.text));
@@ -135,7 +141,16 @@ impl<'a> Outgoing<'a> {
         let Some(run) = self.run.take() else { return };
         let services = self.session.services();
         self.session.unsettled.fetch_add(1, Relaxed);
-        match run.route.ends.as_ref().map(|[_, to]| to.address).map_err(Error::clone) {
+        let count = run.ids.len() as u64 + u64::from(run.silent);
+        let recipient = run.route.ends.as_ref().map_err(Error::clone).and_then(|Ends { from, to, clearance }| {
+            if let Err(error) = &run.room {
+                services.access.note_over_quota(&self.session.who()?.through(Some(from.id())), to.id(), count);
+                return Err(error.clone());
+            }
+            clearance.spend(count);
+            Ok(to.address)
+        });
+        match recipient {
             Ok(to) => {
                 services.live.send(to, &self.bundle, !run.ids.is_empty(), |fate| run.settle(fate));
                 self.congested = self.congested.or(services.mesh.is_congested(to.node).then_some(to.node));
@@ -154,9 +169,8 @@ impl<'a> Outgoing<'a> {
 impl Run {
     fn settle(self, fate: Result<()>) {
         let (session, ends, mut answers) = (&self.route.session, self.route.ends.as_ref(), Vec::new());
-        let error = |id, undelivered, Error { code, message }: &Error| {
-            json::encode(&Frame::Error { id, command: Some(DIRECT), code: *code, message, undelivered })
-        };
+        let error =
+            |id, undelivered, error| json::encode(&Frame::Error { id, command: Some(DIRECT), error, undelivered });
         for id in self.ids.iter().map(Some) {
             let answer = fate.as_ref().map_or_else(
                 |fault| error(id, None, fault),
@@ -171,14 +185,14 @@ impl Run {
             session.outbox.send_frames(answers.into());
         }
         match (fate, ends) {
-            (Ok(()), Ok([from, to])) if !self.samples.is_empty() => {
+            (Ok(()), Ok(Ends { from, to, .. })) if !self.samples.is_empty() => {
                 let skipped = self.ids.len() + self.silent as usize - self.samples.len();
                 session.services().monitor.skip_traffic(skipped);
                 session.services().monitor.show_traffic(&from.profile, &to.profile, self.samples);
                 session.attend();
             }
             (Ok(()), _) => session.services().monitor.skip_traffic(self.ids.len() + self.silent as usize),
-            (Err(fault), _) => session.note(DIRECT, ends.ok().map(|[from, _]| from.id()), Some(fault.code)),
+            (Err(fault), _) => session.note(DIRECT, ends.ok().map(|ends| ends.from.id()), Some(fault.code)),
         }
         session.unsettled.fetch_sub(1, Relaxed);
     }
@@ -194,18 +208,16 @@ pub struct Deferred {
     pub target: Option<AgentId>,
     pub from: Option<AgentId>,
     pub durable: bool,
+    pub is_for_decision_agent: bool,
 }
 
 impl Work {
     pub fn direct(session: &Session, frame: &str) -> Result<Self> {
         let direct: Direct = json::parse(frame, "")?;
-        let target = match To::of(&direct)? {
-            to if to.is_decision_agent() => None,
-            To::Id(id) => id.parse().ok(),
-            to => to.resolve(session).ok().map(|presence| presence.id().clone()),
-        };
-        let (from, durable) = (direct.from.0.parse().ok(), direct.durable == Some(true));
-        Ok(Self::Direct(Deferred { frame: frame.to_owned(), target, from, durable }))
+        let to = To::of(&direct)?;
+        let (is_for_decision_agent, durable) = (to.is_decision_agent(), direct.durable == Some(true));
+        let (from, target) = (direct.from.0.parse().ok(), to.agent(session).filter(|_| !is_for_decision_agent));
+        Ok(Self::Direct(Deferred { frame: frame.to_owned(), target, from, durable, is_for_decision_agent }))
     }
 }
 
@@ -215,21 +227,39 @@ pub(super) async fn send(call: &Call, deferred: Deferred) -> Result<()> {
     if to.is_decision_agent() {
         return decision::answer_message(call, &*from?, json::parse(direct.text.get(), "text")?).await;
     }
+    let (access, who) = (&call.services().access, call.through(from.as_ref().ok())?);
+    let (mut text, mut data) = (json::parse::<Json>(direct.text.get(), "text")?, direct.data.map(Json::from));
     if !deferred.durable {
+        let mut route = Route::new(session, &direct.from.0, to, from);
+        if let Some(ends) = route.ends.as_ref().ok().filter(|ends| ends.clearance.is_inspected) {
+            let inspected = async {
+                ends.clearance.room().inspect_err(|_| access.note_over_quota(&who, ends.to.id(), 1))?;
+                access.inspect_message(&who, ends.to.id(), &mut (&mut text, &mut data)).await
+            };
+            if let Err(error) = inspected.await {
+                route = Route::new(session, &direct.from.0, to, Err(error));
+            }
+        }
         let mut habit = Habit::default();
         let mut outgoing = Outgoing::new(session, &mut habit);
-        outgoing.begin(Route::new(session, &direct.from.0, to, from.and_then(|from| Ok([from, to.resolve(session)?]))));
-        outgoing.add(call.ticket.id.clone(), &DirectFrame::of(&direct));
+        outgoing.begin(route);
+        outgoing.add(call.ticket.id.clone(), &rewritten(&direct, &text, data.as_ref())?);
         outgoing.flush();
         return Ok(());
     }
     let from = from?;
     let recipient = match to {
-        To::Id(id) => call.services().directory.find(call.who()?, Action::Call, id)?.profile,
-        to => to.resolve(session)?.profile.clone(),
+        To::Id(id) => call.services().directory.find(&who, Action::Call, id)?.profile,
+        to => to.resolve(session, &who)?.profile.clone(),
     };
-    let frame = DirectFrame::opening(from.id().as_str(), from.address, recipient.id())
-        + &DirectFrame::of(&direct).rest().concat();
+    access.pass_message(&who, recipient.id(), false, &mut (&mut text, &mut data)).await?;
+    let message = rewritten(&direct, &text, data.as_ref())?;
+    let frame = DirectFrame::opening(from.id().as_str(), from.address, recipient.id()) + &message.rest().concat();
     let sent = mail::Sent { kind: ChatKind::Message, from: Some(&from), to: &recipient };
-    mail::post(call, sent, frame, direct.idempotency_key.clone(), || content(direct.text)).await
+    mail::post(call, sent, frame, direct.idempotency_key.clone(), || content(message.text)).await
+}
+
+/// The message, with its content as inspection has left it.
+fn rewritten<'a>(direct: &Direct<'a>, text: &'a Json, data: Option<&'a Json>) -> Result<DirectFrame<'a>> {
+    Ok(DirectFrame { text: json::parse(text.get(), "text")?, data: data.map(Json::get), ..DirectFrame::of(direct) })
 }

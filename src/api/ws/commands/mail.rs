@@ -39,9 +39,13 @@ impl Sent<'_> {
 }
 
 pub(super) async fn deliver_resource(call: &Call, command: ResourceDeliver) -> Result<()> {
-    let ResourceDeliver { target, resource, from, durable, idempotency_key } = command;
+    let ResourceDeliver { target, mut resource, from, durable, idempotency_key } = command;
+    json::parse::<Resource>(resource.get(), "resource")?;
+    let from = call.optional_speaker(from.as_ref())?;
+    let who = call.through(from.as_ref())?;
+    let to = call.services().directory.find(&who, Action::Call, target.as_str())?;
+    call.services().access.pass_message(&who, &target, durable != Some(true), &mut resource).await?;
     let Resource { name, content, .. } = json::parse(resource.get(), "resource")?;
-    let (from, to) = (call.optional_speaker(from.as_ref())?, call.agent(Action::Call, &target)?);
     let text = json::RawText::new(content.get()).map(|text| text.start(limits::STATE_TEXT_CHARS));
     let name = name.map(|name| excerpt(&name, limits::NAME_CHARS).to_owned());
     let content = Content { name, ..Content::text(text.as_deref().unwrap_or(content.get())) };

@@ -9,6 +9,7 @@ mod route;
 mod session;
 mod task;
 
+use crate::model::{audit::Deed, catalog};
 use std::sync::Arc;
 
 pub(super) use direct::{Habit, Outgoing};
@@ -65,6 +66,19 @@ impl Call {
         from.map(|from| self.speaker(from)).transpose()
     }
 
+    /// The user, acting through its agent `from` if there is one.
+    fn through(&self, from: Option<&Arc<Presence>>) -> Result<Identity> {
+        Ok(self.who()?.through(from.map(|from| from.id())))
+    }
+
+    fn audit(&self, agent: &AgentId) -> Result<()> {
+        self.services()
+            .access
+            .audit
+            .record(Deed::new(self.ticket.command).by(self.who()?).on(catalog::Kind::Agent, agent.as_str()));
+        Ok(())
+    }
+
     fn ack(&self, fields: impl serde::Serialize) -> Result<()> {
         self.session.ack(&self.ticket, fields);
         Ok(())
@@ -104,8 +118,33 @@ fn needs(work: &Work) -> (Option<&AgentId>, Kind, Option<&AgentId>) {
     }
 }
 
+/// Whether it counts against the quota of calls. Answers, confirmations and re-registrations do not, so that a user at
+/// its limit can still finish what it has begun. Live messages have a quota of their own.
+fn is_charged(session: &Session, work: &Work) -> bool {
+    match work {
+        Work::Direct(direct) => direct.durable || direct.is_for_decision_agent,
+        Work::Command(Command::ResourceDeliver(it)) => it.durable == Some(true),
+        Work::Command(Command::AgentStart(it)) => {
+            let known = session.services().directory.entry(it.agent.id.as_str());
+            known.zip(session.who().ok()).is_none_or(|(known, who)| known.profile.owner != who.user)
+        }
+        Work::Command(command) => !matches!(
+            command,
+            Command::ProcessingFinish(_)
+                | Command::TaskUpdate(_)
+                | Command::TaskReply(_)
+                | Command::MessageAck(_)
+                | Command::AgentFree(_)
+        ),
+    }
+}
+
 pub(super) fn queue(session: &Arc<Session>, mut ticket: Ticket, work: Work, bytes: usize) {
-    let (target, kind, from) = needs(&work);
+    let ((target, mut kind, from), access) = (needs(&work), &session.services().access);
+    if matches!(kind, Kind::Live | Kind::Durable) && access.inspector().has_classifier() {
+        // Messages that overlapped would leave in the order of their verdicts.
+        kind = Kind::Alone;
+    }
     let requester = match &work {
         Work::Command(Command::DirectoryRequest(it)) => Some(&it.requester),
         Work::Command(Command::DecisionAdvise(it)) => Some(&it.requester),
@@ -119,6 +158,12 @@ pub(super) fn queue(session: &Arc<Session>, mut ticket: Ticket, work: Work, byte
     let speaker = from.filter(|_| !starting).and_then(|from| session.speaker(from.as_str()).ok());
     ticket.subject = target.or(requester).or(from).cloned();
     let turn = Turn { target: target.cloned(), kind, after_starts: looks || starting, bytes };
+    let charge = || session.who().and_then(|who| access.charge_call(who));
+    if let Some(Err(error)) =
+        is_charged(session, &work).then(|| crate::telemetry::during(ticket.traceparent.clone(), charge))
+    {
+        return session.refuse(&ticket, &error);
+    }
     let call = Call { session: session.clone(), ticket, speaker };
     session.enqueue(turn, run(call, work));
 }
@@ -127,11 +172,11 @@ pub(super) fn queue(session: &Arc<Session>, mut ticket: Ticket, work: Work, byte
 fn run(call: Call, work: Work) -> futures_util::future::BoxFuture<'static, ()> {
     macro_rules! handle {
         ($handler:expr) => {
-            Box::pin(async move {
+            Box::pin(crate::telemetry::within(call.ticket.traceparent.clone(), async move {
                 if let Err(error) = $handler.await {
                     call.session.refuse(&call.ticket, &error);
                 }
-            })
+            }))
         };
     }
     let command = match work {
@@ -139,7 +184,7 @@ fn run(call: Call, work: Work) -> futures_util::future::BoxFuture<'static, ()> {
         Work::Command(command) => command,
     };
     match command {
-        Command::Auth(it) => handle!(session::auth(&call.session, &call.ticket, it)),
+        Command::Auth(_) => unreachable!("the intake answers it, before any other command"),
         Command::ChannelConnect(_) => handle!(session::connect_channel(&call)),
         Command::AgentStart(it) => handle!(agent::start(&call, it)),
         Command::AgentStop(it) => handle!(agent::stop(&call, it)),

@@ -44,7 +44,12 @@ impl<'a> Summary<'a> {
 pub(super) async fn start(call: &Call, command: ProcessingStart) -> Result<()> {
     let ProcessingStart { target, task, from, context_id, task_id, durable, timeout_ms, idempotency_key: key } =
         command;
-    let new = new_task(call, call.services().callee(call.who()?, target.as_str())?, from.as_ref(), task)?;
+    let new = new_task(
+        call,
+        call.services().callee(&call.who()?.through(from.as_ref()), target.as_str())?,
+        from.as_ref(),
+        task,
+    )?;
     let (durable, timeout_ms) = (durable == Some(true), timeout_ms.map(|timeout| timeout.get().into()));
     submit(call, NewTask { context_id, task_id, key, durable, timeout_ms, ..new }).await
 }
@@ -53,16 +58,16 @@ pub(super) async fn chat(
     call: &Call,
     ChatSend { text, target, from, context_id, idempotency_key: key }: ChatSend,
 ) -> Result<()> {
-    let (decision, who) = (&call.services().decision, call.who()?);
+    let (decision, who) = (&call.services().decision, &call.who()?.through(from.as_ref()));
     let agent = match &target {
         Some(target) => call.services().callee(who, target.as_str())?,
         None if key.is_some() => {
             return Err(Error::field("idempotencyKey", "needs a `target`, as a key is per target"));
         }
-        None => decision.pick(who, &text, from.as_ref()).await?,
+        None => call.services().callee(who, decision.pick(who, &text, from.as_ref()).await?.profile.id().as_str())?,
     };
     // The suggestions go to the agent, so they are those that its own user may call.
-    let owner = crate::model::user::Identity { user: agent.profile.owner.clone(), admin: false };
+    let owner = crate::model::user::Identity::of(agent.profile.owner.clone()).through(Some(agent.profile.id()));
     let except = from.iter().chain([agent.profile.id()]).cloned().collect();
     let suggestions = Some(decision.suggest(&owner, &text, except).await);
     submit(call, NewTask { context_id, key, suggestions, ..new_task(call, agent, from.as_ref(), text)? }).await
@@ -75,7 +80,7 @@ fn new_task(call: &Call, agent: Entry, from: Option<&AgentId>, text: String) -> 
 
 async fn submit(call: &Call, new: NewTask) -> Result<()> {
     let (tasks, speaker) = (&call.services().tasks, new.requester.clone());
-    let started = call.services().start_task(call.who()?, new).await?;
+    let started = call.services().start_task(&call.through(speaker.as_ref())?, new).await?;
     let task = started.task;
     call.ack(Summary { duplicate: started.duplicate, ..Summary::of(&task) })?;
     let requester = speaker.filter(|speaker| task.requester.as_ref().is_some_and(|to| to.address == speaker.address));

@@ -1,6 +1,10 @@
 //! From a direct message's sender and recipient to their presences. A socket keeps its last route, since its next
 //! message most often takes the same.
 
+use crate::{
+    access::Clearance,
+    model::{AgentId, user::Identity},
+};
 use std::sync::Arc;
 
 use crate::{
@@ -41,8 +45,17 @@ impl<'a> To<'a> {
         matches!(self, Self::Address(DECISION_ADDRESS) | Self::Id(DECISION_AGENT))
     }
 
-    pub fn resolve(self, session: &Session) -> Result<Arc<Presence>> {
-        let (services, who) = (session.services(), session.who()?);
+    /// Whoever may call it.
+    pub fn agent(self, session: &Session) -> Option<AgentId> {
+        match self {
+            Self::Address(address) => Some(session.services().directory.at(address.parse().ok()?)?.id().clone()),
+            Self::Id(id) => id.parse().ok(),
+        }
+    }
+
+    /// The recipient, if `who` may write to it.
+    pub fn resolve(self, session: &Session, who: &Identity) -> Result<Arc<Presence>> {
+        let services = session.services();
         match self {
             Self::Address(address) => services.live.resolve(who, address),
             Self::Id(id) => services.directory.find(who, Action::Call, id)?.least_busy(session.outbox.id).cloned(),
@@ -50,26 +63,40 @@ impl<'a> To<'a> {
     }
 }
 
+pub(super) struct Ends {
+    pub from: Arc<Presence>,
+    pub to: Arc<Presence>,
+    pub clearance: Clearance,
+}
+
 pub(super) struct Route {
     pub session: Arc<Session>,
     from: Box<str>,
     to: Box<str>,
     by_address: bool,
-    /// The sender and the recipient.
-    pub ends: Result<[Arc<Presence>; 2]>,
+    pub ends: Result<Ends>,
+    /// Of the rules that it was judged by.
+    edition: u64,
     /// What each of its bundles starts from.
     pub empty: Bundle,
 }
 
 impl Route {
-    pub fn new(session: &Arc<Session>, from: &str, to: To, ends: Result<[Arc<Presence>; 2]>) -> Arc<Self> {
-        let bundle = |[from, to]: &[Arc<Presence>; 2]| {
+    pub fn new(session: &Arc<Session>, from: &str, to: To, speaker: Result<Arc<Presence>>) -> Arc<Self> {
+        let access = &session.services().access;
+        let edition = access.edition();
+        let ends = speaker.and_then(|from| {
+            let who = session.who()?.through(Some(from.id()));
+            let to = to.resolve(session, &who)?;
+            Ok(Ends { clearance: access.clear(&who, to.id(), true), from, to })
+        });
+        let bundle = |Ends { from, to, .. }: &Ends| {
             Bundle::new(Some(from), to.address, &DirectFrame::opening(from.id().as_str(), from.address, to.id()))
         };
         let empty = ends.as_ref().map(bundle).unwrap_or_default();
         let (To::Address(name) | To::Id(name), by_address) = (to, matches!(to, To::Address(_)));
         let [from, to] = [from, name].map(|name| excerpt(name, KEPT).into());
-        Arc::new(Self { session: session.clone(), from, to, by_address, ends, empty })
+        Arc::new(Self { session: session.clone(), from, to, by_address, ends, edition, empty })
     }
 
     fn to(&self) -> To<'_> {
@@ -83,8 +110,9 @@ impl Route {
     /// Whether resolving it again would give the same, and a message need not wait for its turn.
     pub fn is_clear(&self) -> bool {
         let lanes = &self.session.lanes;
-        self.ends.as_ref().is_ok_and(|[from, to]| {
+        self.ends.as_ref().is_ok_and(|Ends { from, to, .. }| {
             (lanes.is_idle() || !(lanes.is_starting(&self.from) || lanes.is_busy(to.id().as_str())))
+                && self.edition == self.session.services().access.edition()
                 && from.is_live()
                 && to.is_live()
                 && (self.by_address || !to.profile.agent.is_shared())

@@ -14,13 +14,16 @@ pub async fn sign_in(session: &Session, ticket: &Ticket, command: Auth) {
     }
 }
 
-pub(super) async fn auth(session: &Session, ticket: &Ticket, Auth { token }: Auth) -> Result<()> {
-    let identity = session.services().access.tokens.identify(&token).await?;
-    if session.who().is_ok_and(|known| known.user != identity.user) {
-        return Err(Code::Forbidden.because("this socket belongs to another user"));
+/// A socket may sign in again, to renew a token that is about to expire.
+async fn auth(session: &Session, ticket: &Ticket, Auth { token }: Auth) -> Result<()> {
+    let pass = session.services().access.identify(&token, session.from).await?;
+    if session.who().is_ok_and(|known| *known != *pass.identity) {
+        return Err(
+            Code::Forbidden.because("this socket belongs to another user, or to one with other roles or groups")
+        );
     }
-    let fields = json!({"userId": identity.user, "admin": identity.admin});
-    session.admit(Some(identity));
+    let fields = json!({"userId": pass.identity.user, "admin": pass.identity.admin});
+    session.admit(Some(pass));
     session.ack(ticket, fields);
     Ok(())
 }

@@ -43,8 +43,12 @@ pub(super) async fn update(call: &Call, command: TaskUpdate) -> Result<()> {
     };
     message.iter().try_for_each(|message| check_parts(&message.parts, "message.parts"))?;
     artifact.iter().try_for_each(|artifact| check_parts(&artifact.parts, "artifact.parts"))?;
-    let chunk =
-        artifact.map(|artifact| Chunk { artifact, append: append == Some(true), last: last_chunk == Some(true) });
+    let chunk = artifact.map(|artifact| Chunk {
+        artifact,
+        append: append == Some(true),
+        last: last_chunk == Some(true),
+        metadata: None,
+    });
     if metadata.as_ref().is_some_and(|metadata| !metadata.get().starts_with('{')) {
         return Err(Error::field("metadata", "must be an object"));
     }

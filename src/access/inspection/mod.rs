@@ -1,0 +1,169 @@
+//! Looks into content, once an admin has set rules: by patterns here, and by an outside classifier.
+
+mod classifier;
+mod content;
+mod pattern;
+mod sieve;
+
+use std::sync::Arc;
+
+pub use classifier::{Asked, Classifier};
+use content::visit_fixed;
+pub use content::{Content, Visit};
+use pattern::{Detector, Pattern};
+use serde::{Deserialize, Serialize};
+pub use sieve::Sieve;
+
+use crate::model::{AgentId, Code, Error, Result, catalog::check_slug};
+
+const MOST_RULES: usize = 100;
+const USUAL_TIMEOUT_MS: u64 = 2000;
+const LONGEST_TIMEOUT_MS: u64 = 30_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Treatment {
+    Flag,
+    Redact,
+    Block,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Finding {
+    pub rule: Arc<str>,
+    pub treatment: Treatment,
+}
+
+impl Finding {
+    pub fn outcome(&self) -> &'static str {
+        ["flagged", "redacted", "blocked"][self.treatment as usize]
+    }
+
+    /// The error for content of which one of these blocks.
+    pub fn refusal(findings: &[Self]) -> Option<Error> {
+        let blocking = findings.iter().find(|finding| finding.treatment == Treatment::Block)?;
+        Some(Code::Blocked.because(format!("the content was blocked by the inspection rule `{}`", blocking.rule)))
+    }
+}
+
+/// Content on its way. A direct message is both a request to one agent and an answer from another.
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Passage<'a> {
+    pub request_to: Option<&'a AgentId>,
+    pub answer_from: Option<&'a AgentId>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Side {
+    Requests,
+    Answers,
+    #[default]
+    Both,
+}
+
+/// What a rule applies to.
+struct Reach(Side, Option<Vec<AgentId>>);
+
+impl Reach {
+    fn covers(&self, passage: Passage) -> bool {
+        let names =
+            |agent: Option<&AgentId>| agent.is_some_and(|agent| self.1.as_ref().is_none_or(|all| all.contains(agent)));
+        (self.0 != Side::Answers && names(passage.request_to))
+            || (self.0 != Side::Requests && names(passage.answer_from))
+    }
+}
+
+struct Rule {
+    finding: Finding,
+    pattern: Pattern,
+    reach: Reach,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    #[serde(default)]
+    rules: Vec<WrittenRule>,
+    classifier: Option<WrittenClassifier>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenRule {
+    name: Option<String>,
+    detect: Option<Detector>,
+    pattern: Option<String>,
+    action: Treatment,
+    #[serde(default, rename = "in")]
+    side: Side,
+    agents: Option<Vec<AgentId>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct WrittenClassifier {
+    url: String,
+    timeout_ms: Option<u64>,
+    #[serde(default, rename = "in")]
+    side: Side,
+    agents: Option<Vec<AgentId>>,
+}
+
+#[derive(Default)]
+pub struct Inspector {
+    rules: Vec<Rule>,
+    classifier: Option<(Classifier, Reach)>,
+}
+
+impl Inspector {
+    pub fn parse(text: &str) -> Result<Self> {
+        let Written { rules, classifier } = super::rules::parse_yaml::<Option<_>>(text)?.unwrap_or_default();
+        if rules.len() > MOST_RULES {
+            return Err(Error::field("rules", format!("are at most {MOST_RULES}")));
+        }
+        let rule = |(index, WrittenRule { name, detect, pattern, action, side, agents }): (usize, _)| {
+            let field = |name: &str| format!("rules[{index}].{name}");
+            let name = name
+                .or(detect.map(|detector| detector.name().to_owned()))
+                .ok_or_else(|| Error::field(field("name"), "is missing"))?;
+            check_slug(&name, &field("name"))?;
+            let pattern = match (detect, pattern) {
+                (Some(detector), None) => Ok(detector.pattern()),
+                (None, Some(pattern)) => Pattern::new(&pattern),
+                _ => Err("a rule has either this or `detect`".to_owned()),
+            };
+            let pattern = pattern.map_err(|fault| Error::field(field("pattern"), fault))?;
+            Ok(Rule { finding: Finding { rule: name.into(), treatment: action }, pattern, reach: Reach(side, agents) })
+        };
+        let classifier = classifier.map(|WrittenClassifier { url, timeout_ms, side, agents }| {
+            let timeout =
+                Some(timeout_ms.unwrap_or(USUAL_TIMEOUT_MS)).filter(|ms| (1..=LONGEST_TIMEOUT_MS).contains(ms));
+            let timeout = timeout.ok_or_else(|| {
+                Error::field("classifier.timeoutMs", format!("must be from 1 to {LONGEST_TIMEOUT_MS}"))
+            })?;
+            Ok((Classifier::new(url, std::time::Duration::from_millis(timeout))?, Reach(side, agents)))
+        });
+        Ok(Self {
+            rules: rules.into_iter().enumerate().map(rule).collect::<Result<_>>()?,
+            classifier: classifier.transpose()?,
+        })
+    }
+
+    pub fn sieve(&self, passage: Passage) -> Sieve<'_> {
+        Sieve::new(self.rules.iter().filter(|rule| rule.reach.covers(passage)).collect())
+    }
+
+    pub fn classifier(&self, passage: Passage) -> Option<&Classifier> {
+        self.classifier.as_ref().filter(|(_, reach)| reach.covers(passage)).map(|(classifier, _)| classifier)
+    }
+
+    pub fn has_classifier(&self) -> bool {
+        self.classifier.is_some()
+    }
+
+    pub fn looks_at(&self, passage: Passage) -> bool {
+        self.classifier(passage).is_some() || self.rules.iter().any(|rule| rule.reach.covers(passage))
+    }
+}

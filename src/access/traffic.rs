@@ -1,0 +1,156 @@
+//! What a call must pass once it is allowed: the quotas, and inspection.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use super::{
+    Access,
+    inspection::{Asked, Classifier, Content, Finding, Passage, Treatment},
+    quotas::{Meter, Metered},
+};
+use crate::model::{AgentId, Code, Result, UserId, audit::Deed, catalog::Kind, user::Identity};
+
+/// All that the messages from one caller to one agent need, so that each costs no look-up.
+pub struct Clearance {
+    meters: [Option<Arc<Meter>>; 2],
+    counter: Option<Arc<AtomicU64>>,
+    pub is_inspected: bool,
+}
+
+impl Clearance {
+    /// How many may pass now, which is at least one.
+    pub fn room(&self) -> Result<u64> {
+        self.meters.iter().flatten().try_fold(u64::MAX, |room, meter| Ok(room.min(meter.room()?)))
+    }
+
+    pub fn spend(&self, count: u64) {
+        self.meters.iter().flatten().for_each(|meter| meter.spend(count));
+        self.counter.iter().for_each(|counter| _ = counter.fetch_add(count, Relaxed));
+    }
+}
+
+impl<'a> Passage<'a> {
+    pub fn of_message(who: &'a Identity, to: &'a AgentId) -> Self {
+        Self { request_to: Some(to), answer_from: who.agent.as_ref() }
+    }
+}
+
+impl Access {
+    pub(super) fn meter(&self, what: Metered) -> Option<Arc<Meter>> {
+        let rate = self.rules.read().quotas.rate(&what, self.settings.quotas)?;
+        Some(self.meters.get(what, rate))
+    }
+
+    /// For a `who` that may call the agent. A durable message counts as a call, and not as a live one.
+    pub fn clear(&self, who: &Identity, to: &AgentId, live: bool) -> Clearance {
+        let messages = live.then(|| self.meter(Metered::Messages(who.user.clone()))).flatten();
+        Clearance {
+            meters: [messages, self.meter(Metered::Agent(to.clone()))],
+            counter: self.audit.counter(who, to),
+            is_inspected: self.rules.read().inspector.looks_at(Passage::of_message(who, to)),
+        }
+    }
+
+    /// Rises whenever the rules change. What was decided under an older edition must be decided again.
+    pub fn edition(&self) -> u64 {
+        self.edition.load(std::sync::atomic::Ordering::Acquire)
+    }
+
+    pub fn note_over_quota(&self, who: &Identity, to: &AgentId, count: u64) {
+        self.audit.record_refusal(
+            Deed::new("message").by(who).on(Kind::Agent, to.as_str()).refused(Code::QuotaExceeded),
+            count,
+        );
+    }
+
+    /// Takes one message through its quotas and inspection.
+    pub async fn pass_message(
+        &self,
+        who: &Identity,
+        to: &AgentId,
+        live: bool,
+        content: &mut impl Content,
+    ) -> Result<()> {
+        let clearance = self.clear(who, to, live);
+        clearance.room().inspect_err(|_| self.note_over_quota(who, to, 1))?;
+        clearance.spend(1);
+        self.inspect_message(who, to, content).await
+    }
+
+    pub async fn inspect_message(&self, who: &Identity, to: &AgentId, content: &mut impl Content) -> Result<()> {
+        let deed = || Deed::new("inspect.message").by(who).on(Kind::Agent, to.as_str());
+        self.inspect(Passage::of_message(who, to), content, deed).await.map(drop)
+    }
+
+    pub fn charge_call(&self, who: &Identity) -> Result<()> {
+        if who.relay { Ok(()) } else { self.charge(Metered::Calls(who.user.clone()), || Deed::new("call").by(who)) }
+    }
+
+    pub fn charge_task(&self, who: &Identity, to: &AgentId) -> Result<()> {
+        self.charge(Metered::Agent(to.clone()), || Deed::new("task.start").by(who).on(Kind::Agent, to.as_str()))
+    }
+
+    fn charge(&self, what: Metered, deed: impl FnOnce() -> Deed) -> Result<()> {
+        let Some(meter) = self.meter(what) else { return Ok(()) };
+        meter
+            .room()
+            .map(|_| meter.spend(1))
+            .inspect_err(|error| self.audit.record_refusal(deed().refused(error.code), 1))
+    }
+
+    /// Whether `owner` may have this many agents, with the new one among them.
+    pub fn check_agents(&self, owner: &UserId, new: &AgentId, count: usize) -> Result<()> {
+        let most = self.rules.read().quotas.of(owner, self.settings.quotas).agents;
+        if count <= most {
+            return Ok(());
+        }
+        let error = Code::QuotaExceeded.because(format!("this user may have {most} agents; remove one first"));
+        Err(self.deny(Deed::new("register").by(&Identity::of(owner.clone())).on(Kind::Agent, new.as_str()), error))
+    }
+
+    /// Redacts `content` where a rule says so, and returns whether one did. It waits only if there is a classifier.
+    pub async fn inspect(
+        &self,
+        passage: Passage<'_>,
+        content: &mut impl Content,
+        deed: impl Fn() -> Deed,
+    ) -> Result<bool> {
+        let inspector = self.rules.read().inspector.clone();
+        let mut sieve = inspector.sieve(passage);
+        sieve.sift(content);
+        let mut findings = sieve.findings;
+        self.note_findings(&findings, &deed);
+        if let Some(classifier) = inspector.classifier(passage).filter(|_| Finding::refusal(&findings).is_none()) {
+            findings.extend(Box::pin(self.classify(classifier, passage, &content.text(), deed())).await?);
+        }
+        Finding::refusal(&findings)
+            .map_or(Ok(findings.iter().any(|finding| finding.treatment == Treatment::Redact)), Err)
+    }
+
+    /// What it finds goes in the audit trail.
+    pub async fn classify(
+        &self,
+        classifier: &Classifier,
+        passage: Passage<'_>,
+        text: &str,
+        deed: Deed,
+    ) -> Result<Option<Finding>> {
+        let asked = Asked { text, user: deed.user.as_deref(), passage };
+        let finding = classifier.judge(&asked, self.settings.classifier_token.as_deref()).await;
+        let finding = finding.map_err(|error| self.deny(deed.clone(), error))?;
+        self.note_findings(finding.as_slice(), || deed.clone());
+        Ok(finding)
+    }
+
+    pub fn note_findings(&self, findings: &[Finding], deed: impl Fn() -> Deed) {
+        for finding in findings {
+            self.audit.record(Deed {
+                outcome: finding.outcome().to_owned(),
+                detail: Some(finding.rule.to_string()),
+                ..deed()
+            });
+        }
+    }
+}

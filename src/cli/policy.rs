@@ -1,0 +1,121 @@
+//! `a2a-router policy`.
+
+use anyhow::{Context, ensure};
+use clap::{Args, Subcommand, ValueEnum};
+use serde_json::json;
+
+use super::{
+    admin::{Admin, Place},
+    remote::{plain, read_text},
+};
+use crate::{
+    access::{self, Book, Guarded, Policies, Target},
+    model::{
+        AgentId, DECISION_ADDRESS, DECISION_AGENT, UserId,
+        catalog::Key,
+        user::{Identity, User},
+    },
+    registry::Item,
+};
+
+#[derive(Args)]
+pub struct Policy {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Replaces the policies with those in a Cedar file. If any is invalid, the earlier ones stay
+    Set { file: String },
+    /// Prints the policies, as they were written
+    #[command(visible_alias = "list")]
+    Show,
+    /// Removes them all, which leaves the built-in rules
+    Clear,
+    /// Says whether a call would pass, and why. It exits with 1 if it would not
+    Check(Check),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Verb {
+    Find,
+    Call,
+    Register,
+    Manage,
+}
+
+#[derive(Args)]
+struct Check {
+    action: Verb,
+    /// The id of an agent, or of an entry of another --kind
+    target: String,
+    #[arg(long, default_value = "agent")]
+    kind: super::registry::Kind,
+    /// Who asks [default: someone with no token]
+    #[arg(long)]
+    user: Option<UserId>,
+    /// Further groups, such as those that an issuer gives, with commas between them
+    #[arg(long, alias = "group", value_delimiter = ',', requires = "user")]
+    groups: Vec<String>,
+    /// The user's agent that makes the call
+    #[arg(long, requires = "user")]
+    from: Option<AgentId>,
+    /// Tries the policies in this file, in place of the stored ones
+    #[arg(long)]
+    file: Option<String>,
+}
+
+impl Policy {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let admin = self.place.open().await?;
+        match self.action {
+            Action::Set { file } => admin.set(Book::Policies, "policy.set", Some(&file)).await,
+            Action::Clear => admin.set(Book::Policies, "policy.clear", None).await,
+            Action::Show => admin.show(Book::Policies).await,
+            Action::Check(check) => check.run(&admin).await,
+        }
+    }
+}
+
+impl Check {
+    async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let text = match &self.file {
+            Some(file) => read_text(file)?,
+            None => Book::Policies.read(&*admin.store).await?,
+        };
+        let (policies, who) = (Policies::parse(&text)?, self.identity(admin).await?);
+        let action = [access::Action::Find, access::Action::Call, access::Action::Register, access::Action::Manage]
+            [self.action as usize];
+        let (kind, id) = (self.kind.into(), &*self.target);
+        let (item, router) = (Item::stored(&*admin.store, &Key::new(kind, id)).await?, DECISION_ADDRESS.parse().ok());
+        let owner = if id == DECISION_AGENT {
+            router.as_ref()
+        } else {
+            who.as_ref().map(|who| &who.user).filter(|_| action == access::Action::Register)
+        };
+        let unstored = owner.map(|owner| Target { kind, id, owner, private: false, has_credentials: false });
+        let target =
+            item.as_ref().map(Item::target).or(unstored).ok_or_else(|| crate::model::Error::unknown(kind, id))?;
+        let ruling = policies.rule(who.as_ref(), action, &target);
+        let why = format!("{} `{id}` {}", kind.noun(), access::explain(&ruling));
+        match admin.json {
+            true => println!("{}", json!({"allowed": ruling.is_ok(), "reason": why})),
+            false => println!("{}: {}.", if ruling.is_ok() { "Allowed" } else { "Denied" }, plain(&why)),
+        }
+        ruling.ok().map(drop).context(super::Quiet)
+    }
+
+    async fn identity(&self, admin: &Admin) -> anyhow::Result<Option<Identity>> {
+        let Some(id) = &self.user else { return Ok(None) };
+        let mut user = admin.user(id).await?.unwrap_or_else(|| {
+            eprintln!("`{id}` is not stored, and so counts as no admin, with only the groups given.");
+            User::new(id.clone())
+        });
+        ensure!(user.is_welcome(), "user `{id}` has been revoked or has expired, so all its calls fail");
+        user.groups.extend(self.groups.clone());
+        Ok(Some(user.identity().through(self.from.as_ref())))
+    }
+}

@@ -1,0 +1,52 @@
+//! What the router shows to a remote agent or an MCP server, as given and as stored.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// It has no `Debug`, so that it cannot reach a log.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Secret {
+    Bearer {
+        token: String,
+    },
+    ApiKey {
+        key: String,
+        /// By default, x-api-key.
+        header: Option<String>,
+    },
+    /// OAuth 2.0's client credentials grant.
+    Oauth {
+        token_url: String,
+        client_id: String,
+        client_secret: String,
+        scope: Option<String>,
+        audience: Option<String>,
+    },
+}
+
+impl Secret {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Bearer { .. } => "bearer",
+            Self::ApiKey { .. } => "apiKey",
+            Self::Oauth { .. } => "oauth",
+        }
+    }
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct Credentials {
+    #[serde(flatten)]
+    pub secret: Secret,
+    /// The only origin that they are sent to. By default, that of the URL which is given with them.
+    pub origin: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sealed {
+    pub kind: String,
+    pub origin: String,
+    /// A nonce and the encrypted [`Secret`], in base64.
+    pub secret: String,
+}
