@@ -159,6 +159,9 @@ async fn every_action_on_every_interface_follows_the_same_rules() {
     })
     .await;
 
+    // It must answer pings meanwhile.
+    tokio::spawn(async move { while let Ok(Some(_)) = owner.socket.try_next().await {} });
+
     // Each target has four letters: for a stranger, another user, the owner and an admin.
     let calls = "socket direct,socket durable,socket resource,socket task,socket chat,JSON-RPC,HTTP+JSON,gRPC,0.3 JSON-RPC,0.3 HTTP+JSON,MCP task";
     let table = [

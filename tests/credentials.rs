@@ -87,15 +87,17 @@ async fn credentials_go_to_their_origin_and_nowhere_else() {
         assert_eq!(std::mem::take(&mut *seen.lock()), expected);
     }
 
-    let point_at = async |url: &str| {
+    let point_as = async |token, url: &str| {
         try_registry(
             &bed.nodes[0],
-            ADMIN,
+            token,
             "PATCH services/key",
             json!({"agentSpec": {"content": {"name": "R", "url": url}}}),
         )
         .await
     };
+    let point_at = async |url: &str| point_as(TOKEN, url).await;
+    assert_eq!(point_as(ADMIN, &format!("{url}/moved")).await.0, 403);
     assert!(point_at(&elsewhere).await.1.to_string().contains("give them with that `origin`"));
     assert_eq!(point_at(&format!("{url}/moved")).await.0, 200);
     assert!(

@@ -82,3 +82,29 @@ async fn a_chats_suggestions_leave_out_what_the_agents_group_may_not_find() {
     assert_eq!(each(&guest.next(START).await["suggestions"], "agentId"), json!(["outer"]));
     assert_eq!(state(&bed.nodes[1], Some(OTHER)).await["directory"]["totals"]["available"], 2);
 }
+
+#[tokio::test]
+async fn a_change_cannot_give_what_a_policy_keeps_from_being_registered() {
+    let bed = Bed::start(1, "").await;
+    bed.set_rules(
+        "policy",
+        r#"forbid (principal, action == Action::"register", resource) unless { resource.private };"#,
+    )
+    .await;
+    bed.peer(0)
+        .await
+        .until_refused(json!({"type": "agent.start", "agent": {"id": "a", "name": "A"}}), "forbidden")
+        .await;
+    let entries = [
+        ("services", "serviceId=url", json!({"endpointSpec": {}, "interfaces": [{"url": "https://example.com"}]})),
+        ("services", "serviceId=card", json!({"agentSpec": {"content": {"name": "Card"}}})),
+        ("skills", "skillId=zip", json!({})),
+    ];
+    for (kind, id, entry) in entries {
+        registry(&bed.nodes[0], TOKEN, &format!("POST {kind}?{id}"), with(entry, json!({"visibility": "private"})))
+            .await;
+        let route = format!("PATCH {kind}/{}", id.split('=').nth(1).unwrap());
+        registry(&bed.nodes[0], TOKEN, &route, json!({"description": "Changed"})).await;
+        assert_eq!(try_registry(&bed.nodes[0], TOKEN, &route, json!({"visibility": "public"})).await.0, 403, "{route}");
+    }
+}

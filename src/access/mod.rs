@@ -111,6 +111,13 @@ impl Access {
         Err(if self.allows(Some(who), Action::Find, what) { refusal } else { Error::unknown(kind, id) })
     }
 
+    /// An owner's change must not give what the policies would not let it register.
+    pub fn check_change(&self, who: &Identity, before: &impl Guarded, after: &impl Guarded) -> Result<()> {
+        let [before, after] = [before.target(), after.target()];
+        let differs = (before.private, before.has_credentials) != (after.private, after.has_credentials);
+        if differs && who.user == *after.owner { self.check(who, Action::Register, &after) } else { Ok(()) }
+    }
+
     /// Puts a refusal in the audit trail, and returns it.
     pub fn deny(&self, deed: Deed, error: Error) -> Error {
         self.audit.record_refusal(deed.refused(error.code), 1);

@@ -25,9 +25,14 @@ impl Clearance {
         self.meters.iter().flatten().try_fold(u64::MAX, |room, meter| Ok(room.min(meter.room()?)))
     }
 
+    /// For messages that are passed on.
     pub fn spend(&self, count: u64) {
-        self.meters.iter().flatten().for_each(|meter| meter.spend(count));
+        self.charge(count);
         self.counter.iter().for_each(|counter| _ = counter.fetch_add(count, Relaxed));
+    }
+
+    fn charge(&self, count: u64) {
+        self.meters.iter().flatten().for_each(|meter| meter.spend(count));
     }
 }
 
@@ -74,14 +79,20 @@ impl Access {
         content: &mut impl Content,
     ) -> Result<()> {
         let clearance = self.clear(who, to, live);
-        clearance.room().inspect_err(|_| self.note_over_quota(who, to, 1))?;
-        clearance.spend(1);
-        self.inspect_message(who, to, content).await
+        self.screen_message(&clearance, who, to, content).await.map(|()| clearance.spend(1))
     }
 
-    pub async fn inspect_message(&self, who: &Identity, to: &AgentId, content: &mut impl Content) -> Result<()> {
+    /// Sees that the quotas have room for a message, and inspects it. One that inspection stops counts against them.
+    pub async fn screen_message(
+        &self,
+        clearance: &Clearance,
+        who: &Identity,
+        to: &AgentId,
+        content: &mut impl Content,
+    ) -> Result<()> {
+        clearance.room().inspect_err(|_| self.note_over_quota(who, to, 1))?;
         let deed = || Deed::new("inspect.message").by(who).on(Kind::Agent, to.as_str());
-        self.inspect(Passage::of_message(who, to), content, deed).await.map(drop)
+        self.inspect(Passage::of_message(who, to), content, deed).await.map(drop).inspect_err(|_| clearance.charge(1))
     }
 
     pub fn charge_call(&self, who: &Identity) -> Result<()> {

@@ -70,8 +70,11 @@ impl Quota {
                 let users = users.iter().map(|(id, own)| {
                     json!({"user": id, "messages/s": own.messages_per_s, "calls/s": own.calls_per_s, "agents": own.agents})
                 });
-                let agents = agents.iter().map(|(id, rate)| json!({"agent": id, "calls/s": rate}));
-                admin.list(&["user", "agent", "messages/s", "calls/s", "agents"], users.chain(agents));
+                let agents = agents.iter().map(|(id, rate)| json!({"agent": id, "messages and tasks/s": rate}));
+                admin.list(
+                    &["user", "agent", "messages/s", "calls/s", "agents", "messages and tasks/s"],
+                    users.chain(agents),
+                );
                 Ok(())
             }
         }

@@ -151,7 +151,9 @@ impl Add {
         let named = async || match (&self.name, self.kind, &text) {
             (Some(name), ..) => anyhow::Ok(name.clone()),
             (None, Kind::Agent, Some(card)) => Ok(Card::parse(card)?.name),
-            (None, Kind::Agent, None) => Ok(Card::parse(&fetch_card(&outbound(), &self.place).await?)?.name),
+            (None, Kind::Agent, None) if self.credentials.is_none() => {
+                Ok(Card::parse(&fetch_card(&outbound(), &self.place).await?)?.name)
+            }
             _ => bail!("this needs an --id or a --name"),
         };
         let id = match self.id.clone() {

@@ -102,9 +102,11 @@ impl Registry {
         change: impl Fn(&mut Skill) -> Result<()> + Sync,
     ) -> Result<Skill> {
         self.write_skill(id, upload, |stored| {
-            let mut skill = self.own_skill(who, id, stored)?;
+            let before = self.own_skill(who, id, stored)?;
+            let mut skill = before.clone();
             skill.label.updated_at = Timestamp::now();
-            change(&mut skill).map(|()| skill)
+            change(&mut skill)?;
+            self.access.check_change(who, &before, &skill).map(|()| skill)
         })
         .await
     }

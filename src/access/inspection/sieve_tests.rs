@@ -97,7 +97,9 @@ fn a_stream_gives_the_same_text_wherever_it_is_cut() {
             let whole = format!("{padding}Uno {} y dos, {}", sample(), sample());
             let (mut rest, mut waiting, mut released, mut count) = (&*whole, Vec::new(), Vec::new(), 0);
             while !rest.is_empty() {
-                let length = if count == 0 { padding.len() + 7 } else { 1 + rng.random_range(..rest.len() / 8 + 6) };
+                // A first chunk that ends inside a sample may wait to the end, unless it is too large to wait whole.
+                let first = padding.len() + if seed % 30 == 0 { 7 } else { 4 };
+                let length = if count == 0 { first } else { 1 + rng.random_range(..rest.len() / 8 + 6) };
                 let text;
                 (text, rest) = rest.split_at(rest.ceil_char_boundary(length));
                 let artifact = Artifact { parts: vec![Part::text(text)], ..Artifact::default() };

@@ -1,6 +1,5 @@
 //! `services`: how users add, change and remove remote agents, MCP servers and endpoints.
 
-use crate::{model::credentials::Credentials, registry::Keeping};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,13 +9,14 @@ use super::{
     views::{CARD, NO_SPEC, Operation, Resource, Spec, TOOLS},
 };
 use crate::{
-    access::Action,
+    access::{Action, Guarded, Target},
     api::openapi::{Nothing, Routes},
     model::{
         AgentId, Code, Error, Result,
         catalog::{self, Interface, Kind, Label},
+        credentials::Credentials,
     },
-    registry::{CardSource, Item, RemoteAgent, ToolSource},
+    registry::{CardSource, Item, Keeping, RemoteAgent, ToolSource},
 };
 
 const SPECS: [&str; 3] = ["agentSpec", "mcpServerSpec", "endpointSpec"];
@@ -145,12 +145,23 @@ async fn patch(call: Call, mask: Mask, mut given: ServiceInput) -> Result<Operat
     }
     let spec = mask.take(own, spec).flatten().map(|(_, spec)| spec);
     let credentials = mask.take("credentials", given.credentials.take());
+    let access = &call.api.services.access;
+    if credentials.is_none() && before.credentials().is_some() && (spec.is_some() || given.interfaces.is_some()) {
+        // This chooses where the credentials go, which is to use them.
+        access.check(&call.who, Action::Call, &before)?;
+    }
     let after = match &before {
         Item::Agent(profile) => {
             let mut agent = RemoteAgent::of(&profile.agent)?;
             given.naming().apply(&mask, &mut agent.name, &mut agent.description, &mut agent.private)?;
             agent.card = spec.map(card).transpose()?.unwrap_or(agent.card);
             agent.credentials = keeping(credentials, profile.agent.credentials.clone());
+            let has_credentials = !matches!(agent.credentials, Keeping::Same(None));
+            access.check_change(
+                &call.who,
+                profile,
+                &Target { private: agent.private, has_credentials, ..profile.target() },
+            )?;
             Some(registry.change_agent(profile, agent).await?)
         }
         Item::Service(before) => {
@@ -160,6 +171,7 @@ async fn patch(call: Call, mask: Mask, mut given: ServiceInput) -> Result<Operat
                 service.interfaces = interfaces.unwrap_or_default();
             }
             registry.entrust(&mut service, keeping(credentials, before.credentials.clone()))?;
+            access.check_change(&call.who, before, &service)?;
             registry.equip(&mut service, spec.map(|spec| tools(kind, spec)).transpose()?).await?;
             registry.replace_service(before, Some(service)).await?
         }

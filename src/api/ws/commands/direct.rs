@@ -231,14 +231,11 @@ pub(super) async fn send(call: &Call, deferred: Deferred) -> Result<()> {
     let (mut text, mut data) = (json::parse::<Json>(direct.text.get(), "text")?, direct.data.map(Json::from));
     if !deferred.durable {
         let mut route = Route::new(session, &direct.from.0, to, from);
-        if let Some(ends) = route.ends.as_ref().ok().filter(|ends| ends.clearance.is_inspected) {
-            let inspected = async {
-                ends.clearance.room().inspect_err(|_| access.note_over_quota(&who, ends.to.id(), 1))?;
-                access.inspect_message(&who, ends.to.id(), &mut (&mut text, &mut data)).await
-            };
-            if let Err(error) = inspected.await {
-                route = Route::new(session, &direct.from.0, to, Err(error));
-            }
+        if let Some(ends) = route.ends.as_ref().ok().filter(|ends| ends.clearance.is_inspected)
+            && let Err(error) =
+                access.screen_message(&ends.clearance, &who, ends.to.id(), &mut (&mut text, &mut data)).await
+        {
+            route = Route::new(session, &direct.from.0, to, Err(error));
         }
         let mut habit = Habit::default();
         let mut outgoing = Outgoing::new(session, &mut habit);
