@@ -60,7 +60,7 @@ pub struct Local {
 impl Local {
     pub async fn run(self) -> Result<()> {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut router = self.binary.launch()?;
+        let mut router = self.binary.launch()?.env("A2A_SECRET_KEY", format!("{:032x}", rand::random::<u128>()));
         router.env.extend(
             std::env::vars()
                 .filter(|(name, _)| name.starts_with("A2A_") || name.starts_with("HF_") || name == "RUST_LOG"),

@@ -18,22 +18,27 @@ use crate::queue::every;
 const CHECK: Duration = Duration::from_secs(1);
 
 /// The certificate chain and its key, in PEM.
-type Pems = [Vec<u8>; 2];
+type Pems = [String; 2];
 
 #[derive(Clone)]
 pub struct Tls(Arc<RwLock<TlsAcceptor>>);
 
 async fn read([cert, key]: &[PathBuf; 2]) -> anyhow::Result<Pems> {
-    let read =
-        async |path: &PathBuf| tokio::fs::read(path).await.with_context(|| format!("cannot read {}", path.display()));
+    let read = async |path: &PathBuf| {
+        let bytes = tokio::fs::read(path).await.with_context(|| format!("cannot read {}", path.display()))?;
+        anyhow::Ok(crate::model::text::decode(&bytes, &path.display().to_string())?)
+    };
     Ok([read(cert).await?, read(key).await?])
 }
 
 fn acceptor([cert, key]: &Pems) -> anyhow::Result<TlsAcceptor> {
-    let chain =
-        CertificateDer::pem_slice_iter(cert).collect::<Result<Vec<_>, _>>().ok().filter(|chain| !chain.is_empty());
+    let chain = CertificateDer::pem_slice_iter(cert.as_bytes())
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|chain| !chain.is_empty());
     let chain = chain.context("A2A_TLS_CERT holds no certificate in PEM")?;
-    let key = PrivateKeyDer::from_pem_slice(key).ok().context("A2A_TLS_KEY holds no unencrypted key in PEM")?;
+    let key =
+        PrivateKeyDer::from_pem_slice(key.as_bytes()).ok().context("A2A_TLS_KEY holds no unencrypted key in PEM")?;
     let builder = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?;
     let mut config =

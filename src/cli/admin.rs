@@ -28,6 +28,8 @@ pub struct Admin {
     pub store: Arc<dyn Store>,
     pub trail: Trail,
     pub json: bool,
+    /// Which store it is, so that a forgotten setting shows.
+    pub place: String,
 }
 
 /// A time from now like `30d`, a date, or a time in RFC 3339.
@@ -51,7 +53,12 @@ impl Place {
     pub async fn open(&self) -> anyhow::Result<Admin> {
         let (store, host) = (self.store.open().await?, gethostname::gethostname().display().to_string());
         let settings = AuditSettings { enabled: true, retention: Duration::MAX, period: Duration::MAX };
-        Ok(Admin { trail: Trail::new(settings, &host, store.clone()), store, json: self.json })
+        Ok(Admin {
+            trail: Trail::new(settings, &host, store.clone()),
+            store,
+            json: self.json,
+            place: self.store.describe()?,
+        })
     }
 }
 
@@ -75,17 +82,22 @@ impl Admin {
     /// Replaces a book of rules with a file's, or with none.
     pub async fn set(&self, book: Book, action: &str, file: Option<&str>) -> anyhow::Result<()> {
         let text = file.map(super::remote::read_text).transpose()?.unwrap_or_default();
+        anyhow::ensure!(file.is_none() || !text.trim().is_empty(), "the file is empty; `clear` removes all rules");
         let refused = || format!("{} is refused, and the earlier rules stay", file.unwrap_or_default());
         book.amend(&*self.store, |_| Ok(text.clone())).await.with_context(refused)?;
         let digest = format!("sha256 {}", &crate::model::user::token_hash(&text)[..16]);
         self.record(action, format!("rules/{}", book.name()), file.map(|_| digest)).await?;
-        eprintln!("Stored. Every node follows within 2 s.");
+        self.announce();
         Ok(())
+    }
+
+    pub fn announce(&self) {
+        eprintln!("Stored in {}. Every node on it follows within 2 s.", self.place);
     }
 
     pub async fn show(&self, book: Book) -> anyhow::Result<()> {
         match book.read(&*self.store).await?.trim_end() {
-            "" => eprintln!("There are none."),
+            "" => eprintln!("There are none in {}.", self.place),
             text => println!("{text}"),
         }
         Ok(())

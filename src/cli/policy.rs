@@ -115,6 +115,14 @@ impl Check {
             User::new(id.clone())
         });
         ensure!(user.is_welcome(), "user `{id}` has been revoked or has expired, so all its calls fail");
+        if let Some(from) = &self.from {
+            let agent =
+                Item::stored(&*admin.store, &Key::new(crate::model::catalog::Kind::Agent, from.as_str())).await?;
+            ensure!(
+                agent.is_none_or(|agent| agent.target().owner == id),
+                "`{from}` is not an agent of `{id}`, who so cannot speak for it"
+            );
+        }
         user.groups.extend(self.groups.clone());
         Ok(Some(user.identity().through(self.from.as_ref())))
     }

@@ -52,6 +52,9 @@ impl Quota {
             Action::User { id, messages_per_s, calls_per_s, agents } => {
                 let own = Override { messages_per_s, calls_per_s, agents };
                 let own = Some(own).filter(|_| messages_per_s.or(calls_per_s).is_some() || agents.is_some());
+                if admin.user(&id).await?.is_none() {
+                    eprintln!("warning: no user `{id}` is stored, which is right only for an issuer's user");
+                }
                 set(&admin, format!("users/{id}"), json::encode(&own), |all| {
                     all.users.remove(&id);
                     all.users.extend(own.map(|own| (id.clone(), own)));
@@ -88,6 +91,6 @@ async fn set(admin: &Admin, target: String, detail: String, change: impl Fn(&mut
         Ok(json::encode(&all))
     };
     Book::Quotas.amend(&*admin.store, amend).await?;
-    eprintln!("Stored. Every node follows within 2 s.");
+    admin.announce();
     admin.record("quota.set", target, Some(detail)).await
 }

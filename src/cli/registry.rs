@@ -162,7 +162,11 @@ impl Add {
         };
         let content = text.as_deref().map(|text| json::parse(text, "")).transpose().context(self.place.clone())?;
         let credentials = self.credentials.as_ref().map(read_text).transpose()?;
-        let credentials = credentials.map(|text| json::parse::<Json>(&text, "credentials")).transpose()?;
+        // A parser's message could quote the secret.
+        let read = |text: String| json::parse::<Json>(&text, "").ok().filter(|json| json.get().starts_with('{'));
+        let credentials = credentials
+            .map(|text| read(text).context(r#"--credentials must hold JSON like {"type":"bearer","token":"…"}"#))
+            .transpose()?;
         let is_agent = self.kind == Kind::Agent;
         let interfaces = url.or(self.url.as_deref()).filter(|_| !is_agent).map(|url| json!([{"url": url}]));
         let service = std::collections::BTreeMap::from([

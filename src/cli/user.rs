@@ -43,13 +43,13 @@ enum Action {
     /// Lists the users
     List,
     /// Changes a user's role or groups. Its sockets are closed, so that they reconnect with the new ones
-    #[command(arg_required_else_help = true)]
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
     Set {
         id: UserId,
-        #[arg(long, required_unless_present = "groups")]
+        #[arg(long, group = "change")]
         admin: Option<bool>,
         /// All of them, with commas between; "" for none
-        #[arg(long, alias = "group", value_delimiter = ',')]
+        #[arg(long, alias = "group", value_delimiter = ',', group = "change")]
         groups: Option<Vec<String>>,
     },
     /// Sets when a user expires
@@ -80,6 +80,8 @@ impl User {
                     !id.as_str().starts_with(ISSUED),
                     "an id that begins with `{ISSUED}` is an issuer's; use `user set`"
                 );
+                ensure!(!id.as_str().starts_with("cli:"), "in the audit trail, `cli:` stands for this command line");
+                ensure!(!has_passed(expires), "--expires is in the past");
                 let ((token, stored), groups) = (Token::generate(None, None), named(groups));
                 let user = user::User {
                     name,
@@ -95,7 +97,7 @@ impl User {
                     "user `{}` exists already; `token create` gives it another token",
                     user.id
                 );
-                eprintln!("Added `{}`.", user.id);
+                eprintln!("Added `{}` to {}.", user.id, store.place);
                 super::token::reveal(&store, &user.id, &token, &user.tokens[0]);
                 store
                     .record(

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase", deny_unknown_fields)]
 pub enum Secret {
     Bearer {
         token: String,
@@ -36,6 +36,7 @@ impl Secret {
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
+#[serde(expecting = "an object with a `type`")]
 pub struct Credentials {
     #[serde(flatten)]
     pub secret: Secret,

@@ -73,6 +73,13 @@ impl StoreSettings {
         given(self.mongodb_uri.as_deref())
     }
 
+    pub fn describe(&self) -> anyhow::Result<String> {
+        Ok(match self.mongodb_uri() {
+            Some(_) => format!("the MongoDB database `{}`", self.mongodb_db),
+            None => format!("the embedded store in {}", self.data.folder()?.display()),
+        })
+    }
+
     pub async fn open(&self) -> anyhow::Result<Arc<dyn Store>> {
         let Some(uri) = self.mongodb_uri() else { return Ok(Arc::new(SqliteStore::open(&self.data.folder()?)?)) };
         let settings = MongoSettings {

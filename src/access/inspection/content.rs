@@ -32,9 +32,24 @@ impl Content for String {
 
 impl Content for Json {
     fn visit(&mut self, visit: Visit) {
-        if let Some(changed) = json::rewrite(self.get(), |text| text.visit(visit)) {
+        if let Some(changed) = json::rewrite(self.get(), |texts| visit_member(texts, visit)) {
             *self = serde_json::from_str(&changed).expect("only scalars were replaced");
         }
+    }
+}
+
+/// A key and its value read as `key: value`. Where a match spans the two, the key stays and the value gets the mark.
+fn visit_member(texts: &mut [String], visit: Visit) {
+    let [key, value] = texts else { return texts.iter_mut().for_each(|text| text.visit(visit)) };
+    let (named, mut colon) = (key.clone(), ": ".to_owned());
+    visit(&mut [key, &mut colon, value]);
+    if let Some(mark) = key.rfind(super::MARK).filter(|_| colon.is_empty()) {
+        value.insert_str(0, &key.split_off(mark));
+        if named.starts_with(&**key) {
+            *key = named;
+        }
+    } else if colon != ": " {
+        value.insert_str(0, colon.trim_start_matches([':', ' ']));
     }
 }
 

@@ -17,6 +17,8 @@ pub use sieve::Sieve;
 use crate::model::{AgentId, Code, Error, Result, catalog::check_slug};
 
 const MOST_RULES: usize = 100;
+/// How a redaction begins.
+const MARK: &str = "[redacted: ";
 const USUAL_TIMEOUT_MS: u64 = 2000;
 const LONGEST_TIMEOUT_MS: u64 = 30_000;
 
@@ -67,6 +69,13 @@ enum Side {
 struct Reach(Side, Option<Vec<AgentId>>);
 
 impl Reach {
+    fn new(side: Side, agents: Option<Vec<AgentId>>) -> Result<Self> {
+        match agents.as_deref() {
+            Some([]) => Err(Error::field("agents", "is empty, so the rule would never apply; leave it out for all")),
+            _ => Ok(Self(side, agents)),
+        }
+    }
+
     fn covers(&self, passage: Passage) -> bool {
         let names =
             |agent: Option<&AgentId>| agent.is_some_and(|agent| self.1.as_ref().is_none_or(|all| all.contains(agent)));
@@ -135,7 +144,11 @@ impl Inspector {
                 _ => Err("a rule has either this or `detect`".to_owned()),
             };
             let pattern = pattern.map_err(|fault| Error::field(field("pattern"), fault))?;
-            Ok(Rule { finding: Finding { rule: name.into(), treatment: action }, pattern, reach: Reach(side, agents) })
+            Ok(Rule {
+                finding: Finding { rule: name.into(), treatment: action },
+                pattern,
+                reach: Reach::new(side, agents)?,
+            })
         };
         let classifier = classifier.map(|WrittenClassifier { url, timeout_ms, side, agents }| {
             let timeout =
@@ -143,7 +156,7 @@ impl Inspector {
             let timeout = timeout.ok_or_else(|| {
                 Error::field("classifier.timeoutMs", format!("must be from 1 to {LONGEST_TIMEOUT_MS}"))
             })?;
-            Ok((Classifier::new(url, std::time::Duration::from_millis(timeout))?, Reach(side, agents)))
+            Ok((Classifier::new(url, std::time::Duration::from_millis(timeout))?, Reach::new(side, agents)?))
         });
         Ok(Self {
             rules: rules.into_iter().enumerate().map(rule).collect::<Result<_>>()?,

@@ -10,7 +10,7 @@ use regex_automata::{
 };
 use serde::Deserialize;
 
-/// An unfinished match is looked for this far back.
+/// An unfinished match is looked for this far back, and further only where one has been found that could grow.
 const LOOK_BACK: usize = 2048;
 
 /// Each form of credential, as its issuer makes it. `~` is the edge of a word.
@@ -117,7 +117,8 @@ impl Pattern {
             }
             true
         };
-        (text.len().saturating_sub(LOOK_BACK)..text.len())
-            .find(|start| text.is_char_boundary(*start) && may_go_on(*start))
+        let near = text.len().saturating_sub(LOOK_BACK);
+        let earlier = self.matches(text).map(|found| found.start).take_while(|start| *start < near);
+        earlier.chain(near..text.len()).find(|start| text.is_char_boundary(*start) && may_go_on(*start))
     }
 }

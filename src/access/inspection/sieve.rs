@@ -132,7 +132,7 @@ impl<'a> Sieve<'a> {
                 }
                 if finding.treatment == Treatment::Redact {
                     if found.start >= next {
-                        kept.extend([&text[next - start..found.start - start], "[redacted: ", &finding.rule, "]"]);
+                        kept.extend([&text[next - start..found.start - start], super::MARK, &finding.rule, "]"]);
                     }
                     hidden_to = hidden_to.max(found.end);
                     next = hidden_to.max(start);

@@ -87,6 +87,17 @@ fn json_keeps_every_byte_that_no_rule_touches() {
 }
 
 #[test]
+fn a_value_is_read_with_its_key() {
+    let mut json: Json =
+        serde_json::from_str(r#"{"db_password": "hunter2", "secret": {"n": 1}, "a@b.co": "x"}"#).unwrap();
+    with_sieve(|sieve| sieve.sift(&mut json));
+    assert_eq!(
+        json.get(),
+        r#"{"db_password": "[redacted: credentials]", "secret": {"n": 1}, "[redacted: emails]": "x"}"#
+    );
+}
+
+#[test]
 fn a_stream_gives_the_same_text_wherever_it_is_cut() {
     let samples = samples();
     with_sieve(|sieve| {
