@@ -8,6 +8,7 @@ mod bad_input;
 mod checkpoint;
 mod cli;
 mod cluster;
+mod console;
 mod credentials;
 mod decision;
 mod durable;

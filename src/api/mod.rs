@@ -8,6 +8,7 @@ mod refusal;
 mod registry;
 mod server;
 mod tls;
+mod web;
 mod ws;
 
 use std::{sync::Arc, time::Duration};
@@ -32,8 +33,10 @@ pub const SOCKET_PATH: &str = "/ws/a2a";
 pub struct ApiSettings {
     pub public_url: Url,
     pub origins: Origins,
-    /// Whether to answer only to loopback host names, as a node with a well-known token must.
-    pub loopback_only: bool,
+    /// Whether it has the well-known token of `dev`, and so must answer only to loopback host names.
+    pub has_demo_token: bool,
+    /// A trace's page in a viewer, with `{traceId}` in it.
+    pub trace_url: Option<String>,
     /// Serves the root card, and gRPC calls that name no agent.
     pub default_agent: AgentId,
     pub token_header: HeaderName,
@@ -88,6 +91,7 @@ impl Api {
         a2a::routes(&mut routes);
         registry::routes(&mut routes);
         mcp::routes(&mut routes, self);
+        web::routes(&mut routes);
         routes
             .finish(&self.settings.url(""), self.settings.token_header.as_str())
             .fallback(async || unserved())

@@ -24,6 +24,7 @@ impl Dev {
         let (api, stop) = (&node.api.settings, stop_signal()?);
         node.run(&stop, || {
             println!("a2a-router {} is ready. Ctrl-C stops it.\n", env!("CARGO_PKG_VERSION"));
+            println!("  Console    {}", api.url("/#demo"));
             println!("  Socket     {}", api.socket_url());
             println!("  Token      {}: {DEMO_TOKEN}", api.token_header);
             println!("  State      {}", api.url("/api/agent/conversation"));

@@ -94,7 +94,7 @@ impl Directory {
     }
 
     /// With `brief`, texts are cut to that many characters, and skills are left out.
-    fn render(&self, viewer: Viewer, entry: &Entry, brief: Option<usize>) -> DirectoryEntry {
+    pub fn render(&self, viewer: Viewer, entry: &Entry, brief: Option<usize>) -> DirectoryEntry {
         let (agent, presence) = (&entry.profile.agent, entry.least_busy(0).ok());
         let text = |text: &String| brief.map_or(&text[..], |chars| excerpt(text, chars)).to_owned();
         let manages = self.access.allows(viewer, Action::Manage, &entry.profile);

@@ -26,9 +26,10 @@ pub enum Topic {
     Skills = 13,
     Troubles = 14,
     Usage = 15,
+    Pulse = 16,
 }
 
-pub const TOPICS: usize = 16;
+pub const TOPICS: usize = 17;
 
 #[derive(Debug, PartialEq)]
 pub struct Record {

@@ -1,6 +1,7 @@
 //! What screens see: `state`, with its chat and logs. Watching never slows routing.
 
 mod journal;
+mod pulse;
 mod screens;
 mod state;
 
@@ -16,6 +17,7 @@ use foldhash::HashMap;
 use journal::{Allowance, Batch, Entry, Line, Window};
 pub use journal::{ChatKind, Content, Parties};
 use parking_lot::Mutex;
+pub use pulse::Overview;
 use screens::Screens;
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +58,7 @@ pub struct Monitor {
     traffic: Allowance,
     entries: AtomicU64,
     screens: Screens,
+    pulses: Mutex<pulse::Pulses>,
 }
 
 impl Monitor {
@@ -67,9 +70,9 @@ impl Monitor {
         tasks: &Tasks,
     ) -> Arc<Self> {
         let names = Mutex::new([(mesh.me(), directory.node_name().to_owned())].into_iter().collect());
-        let (chat, logs, traffic, entries, screens) = Default::default();
+        let (chat, logs, traffic, entries, screens, pulses) = Default::default();
         let monitor =
-            Arc::new(Self { mesh, directory, access, election, names, chat, logs, traffic, entries, screens });
+            Arc::new(Self { mesh, directory, access, election, names, chat, logs, traffic, entries, screens, pulses });
         let this = monitor.clone();
         monitor.mesh.serve(Topic::Journal, move |from, shared: Shared, _| {
             this.names.lock().insert(from, shared.name);
@@ -80,8 +83,13 @@ impl Monitor {
         let this = monitor.clone();
         monitor.mesh.events.add(move |event| match *event {
             PeerEvent::Up(peer) => this.share([peer], this.chat.history(), this.logs.history()),
-            PeerEvent::Down(peer) => _ = this.names.lock().remove(&peer),
+            PeerEvent::Down(peer) => {
+                this.names.lock().remove(&peer);
+                this.pulses.lock().nodes.remove(&peer);
+            }
         });
+        let this = monitor.clone();
+        monitor.mesh.serve(Topic::Pulse, move |from, pulse, _| _ = this.pulses.lock().nodes.insert(from, pulse));
         let this = monitor.clone();
         monitor.directory.events.add(move |event| {
             if let directory::Event::Down(gone) = event
@@ -99,6 +107,7 @@ impl Monitor {
         tasks.on_commit(move |commit| this.note_commit(commit));
         tokio::spawn(monitor.clone().keep_sharing());
         tokio::spawn(monitor.clone().keep_showing());
+        tokio::spawn(monitor.clone().keep_pulse());
         monitor
     }
 

@@ -200,7 +200,8 @@ fn api_settings(settings: &Settings, mode: Mode, address: SocketAddr) -> anyhow:
     Ok(ApiSettings {
         public_url: settings.public_url.clone().map_or_else(|| format!("{scheme}://{host}").parse(), Ok)?,
         origins: settings.allowed_origins.clone().unwrap_or_default(),
-        loopback_only: mode == Mode::Dev,
+        has_demo_token: mode == Mode::Dev,
+        trace_url: settings.trace_url.clone(),
         default_agent: settings.default_agent.clone(),
         token_header: settings.auth_token_header.clone(),
         max_sockets: settings.max_sockets.min(files.saturating_sub(SPARE_FILES).max(files / 2) as usize),

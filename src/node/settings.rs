@@ -104,6 +104,9 @@ pub struct Settings {
     #[arg(long, env = "A2A_NODE_NAME")]
     pub node_name: Option<String>,
 
+    /// Where the console links a task's trace: a URL with {traceId} in it
+    #[arg(long, env = "A2A_TRACE_URL", value_parser = trace_url)]
+    pub trace_url: Option<String>,
     /// Serves the root card, and gRPC calls that name no agent
     #[arg(long, env = "A2A_DEFAULT_AGENT", default_value = DECISION_AGENT)]
     pub default_agent: AgentId,
@@ -191,6 +194,12 @@ fn http_url(text: &str) -> Result<Url, &'static str> {
     let is_base =
         |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().is_none() && url.username().is_empty();
     Url::parse(text).ok().filter(is_base).ok_or("expected a URL like https://router.example.com")
+}
+
+fn trace_url(text: &str) -> Result<String, &'static str> {
+    let is_fit =
+        text.contains("{traceId}") && Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    is_fit.then(|| text.to_owned()).ok_or("expected a URL like https://traces.example.com/trace/{traceId}")
 }
 
 pub fn span(text: &str) -> Result<Duration, &'static str> {

@@ -189,11 +189,11 @@ impl Index {
 
 impl Registry {
     /// It finds whatever this node had when it was called.
-    pub async fn search(self: &Arc<Self>, who: &Arc<Identity>, search: Search) -> Result<Page> {
-        let (this, who, mut index) = (self.clone(), who.clone(), self.index.clone().lock_owned().await);
+    pub async fn search(self: &Arc<Self>, viewer: Option<Arc<Identity>>, search: Search) -> Result<Page> {
+        let (this, mut index) = (self.clone(), self.index.clone().lock_owned().await);
         let page = tokio::task::spawn_blocking(move || {
             this.catch_up(&mut index);
-            index.page(&search, |item| this.access.allows(Some(&who), Action::Find, item))
+            index.page(&search, |item| this.access.allows(viewer.as_deref(), Action::Find, item))
         });
         page.await.map_err(|_| Error::unavailable("internal error"))?
     }

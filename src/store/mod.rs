@@ -158,6 +158,12 @@ pub enum TaskQuery<'a> {
         after: Option<&'a (Timestamp, TaskId)>,
         limit: usize,
     },
+    /// By their ids, newest first: a caller's, or everyone's.
+    Recent {
+        caller: Option<&'a UserId>,
+        before: Option<&'a TaskId>,
+        limit: usize,
+    },
     /// Those with webhooks still to call, and a courier that is none of these.
     CourierNotAmong(&'a [NodeId]),
     Ids(&'a [TaskId]),

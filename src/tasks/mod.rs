@@ -111,6 +111,7 @@ impl Tasks {
         tasks.mesh.events.add(move |_| this.missed_news.notify_one());
         let access = tasks.access.clone();
         tasks.on_commit(move |commit| audit::record(&access.audit, commit));
+        tasks.on_commit(|commit| _ = crate::telemetry::METRICS.tasks.inc_by((commit.after == 0).into()));
         tokio::spawn(tasks.clone().keep_fresh());
         tasks
     }

@@ -7,7 +7,7 @@ use crate::{
     model::{
         Error, Result, TaskId,
         a2a::{Dialect, HookConfig, Task, new_id},
-        task::{Hook, TaskRecord},
+        task::{Event, Hook, TaskRecord},
         user::Identity,
     },
     store::{Listing, TaskQuery},
@@ -72,6 +72,25 @@ impl Tasks {
             })
         };
         tokio::try_join!(self.store.tasks(TaskQuery::Listed { listing, after, limit }), total)
+    }
+
+    /// The tasks that `who` has sent, or `all`, newest first.
+    pub async fn recent(
+        &self,
+        who: &Identity,
+        all: bool,
+        before: Option<&TaskId>,
+        limit: usize,
+    ) -> Result<Vec<TaskRecord>> {
+        if all {
+            self.access.check_admin(who, "task.read")?;
+        }
+        self.store.tasks(TaskQuery::Recent { caller: (!all).then_some(&who.user), before, limit }).await
+    }
+
+    /// The next events after number `after`: at least one, if the record has one.
+    pub async fn events(&self, task: &TaskRecord, after: u64) -> Result<Vec<Event>> {
+        self.log.events(task, after).await
     }
 
     /// Checks a webhook, and gives it an id if it has none.

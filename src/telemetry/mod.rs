@@ -1,5 +1,9 @@
 //! The trace that the work in hand belongs to.
 
+mod metrics;
+
+pub use metrics::METRICS;
+
 tokio::task_local! {
     static TRACEPARENT: Option<String>;
 }

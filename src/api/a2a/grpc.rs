@@ -25,6 +25,7 @@ use crate::{
 };
 
 fn status(error: Error) -> Status {
+    crate::telemetry::METRICS.error(error.code, 1);
     let fault = error.code.in_a2a();
     let mut details = ErrorDetails::with_error_info(fault.reason, DOMAIN, HashMap::new());
     if let Some(ms) = error.retry_after_ms {

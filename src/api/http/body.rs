@@ -44,6 +44,7 @@ pub fn refuse(error: &crate::model::Error, status: u16, json: String) -> Respons
     let challenge =
         (error.code == Code::Unauthorized).then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")));
     let wait = error.retry_after_ms.map(|ms| (header::RETRY_AFTER, ms.div_ceil(1000).into()));
+    crate::telemetry::METRICS.error(error.code, 1);
     let mut response = respond(status, json);
     response.headers_mut().extend(challenge.into_iter().chain(wait));
     response

@@ -77,12 +77,22 @@ pub fn cors(settings: &ApiSettings) -> CorsLayer {
 }
 
 pub async fn admit(State(api): State<Arc<Api>>, request: Request, next: Next) -> Result<Response> {
-    if request.headers().get(header::ORIGIN).is_some_and(|origin| !api.settings.allows_origin(origin)) {
+    let host =
+        request.uri().authority().map(|it| it.as_str()).or_else(|| request.headers().get(header::HOST)?.to_str().ok());
+    // A node's own pages work by whichever name it is reached. No cookie is read, so a page gains nothing by that.
+    let is_own = |origin: &HeaderValue| {
+        host.is_some() && origin.to_str().ok().and_then(|it| Some(it.split_once("://")?.1)) == host
+    };
+    if request
+        .headers()
+        .get(header::ORIGIN)
+        .is_some_and(|origin| !is_own(origin) && !api.settings.allows_origin(origin))
+    {
         return Err(Code::Forbidden.because("this page's origin is not in A2A_ALLOWED_ORIGINS"));
     }
-    if api.settings.loopback_only {
+    if api.settings.has_demo_token {
         // Any site can make its own name resolve to this machine.
-        let host = request.uri().host().or_else(|| request.headers().get(header::HOST)?.to_str().ok());
+
         if !host.and_then(|host| Url::parse(&format!("http://{host}")).ok()).is_some_and(|url| is_loopback(&url)) {
             return Err(Code::Forbidden.because("`a2a-router dev` answers only to loopback host names"));
         }

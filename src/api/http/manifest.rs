@@ -47,11 +47,13 @@ pub async fn manifest(State(api): State<Arc<Api>>) -> Json<Value> {
             "manifest": settings.url("/api/agent/manifest"),
     "registry": settings.url("/v1/projects/{project}/locations/{location}"),
     "mcp": settings.url("/mcp"),
+            "trace": settings.trace_url,
     "openapi": settings.url(crate::api::openapi::PATH),
         },
         "auth": {
             "headers": [settings.token_header.as_str(), "Authorization: Bearer", "x-api-key"],
             "firstFrame": {"type": "auth", "token": "TOKEN"},
+            "demoToken": settings.has_demo_token.then_some(crate::access::DEMO_TOKEN),
             "publicDirectory": api.services.access.check_looking(None).is_ok(),
         },
         "decisionAgent": {"id": DECISION_AGENT, "address": DECISION_ADDRESS},

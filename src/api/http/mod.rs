@@ -1,10 +1,12 @@
 //! The plain HTTP reads, and what every request passes through.
 
+mod agents;
 mod audit;
 mod body;
 mod caller;
 mod gate;
 mod manifest;
+mod tasks;
 
 use std::sync::Arc;
 
@@ -20,9 +22,12 @@ pub use gate::{Origins, Readiness, admit, cors, readyz};
 use serde::Deserialize;
 
 use super::Api;
-use crate::model::{
-    Code, Error, Result,
-    agent::{DirectoryMode, DirectoryPage},
+use crate::{
+    model::{
+        Code, Error, Result, Timestamp,
+        agent::{DirectoryEntry, DirectoryPage},
+    },
+    monitor::Overview,
 };
 
 impl IntoResponse for Error {
@@ -33,7 +38,7 @@ impl IntoResponse for Error {
 
 pub fn routes(routes: &mut super::openapi::Routes) {
     let any = |it: super::openapi::Described| _ = it.open().gives::<crate::model::json::Json>();
-    any(routes.add("GET /", "The manifest", manifest::manifest));
+
     any(routes.add(
         "GET /api/agent/manifest",
         "Endpoints, limits, and each socket command's schema",
@@ -41,10 +46,30 @@ pub fn routes(routes: &mut super::openapi::Routes) {
     ));
     any(routes.add("GET /api/agent/conversation", "The `state` document", conversation));
     routes
-        .add("GET /api/agent/directory", "A page of the directory", directory)
+        .add("GET /api/agent/directory", "A page of the directory", agents::directory)
         .open()
-        .query::<Listing>()
+        .query::<agents::Listing>()
         .gives::<DirectoryPage>();
+    routes.add("GET /api/agent/directory/{id}", "One agent", agents::entry).open().gives::<DirectoryEntry>();
+    routes
+        .add("GET /api/agent/search", "Searches the directory", agents::search)
+        .open()
+        .query::<agents::Wanted>()
+        .gives::<agents::FoundAgents>();
+    routes
+        .add("POST /api/advice", "Recommends a team for a project", agents::advise)
+        .takes::<agents::Project>()
+        .gives::<crate::model::json::Json>();
+    routes
+        .add("GET /api/cluster", "The nodes, and the cluster's rates", cluster)
+        .open()
+        .query::<Since>()
+        .gives::<Overview>();
+    routes
+        .add("GET /api/tasks", "The caller's latest tasks", tasks::list)
+        .query::<tasks::Paging>()
+        .gives::<tasks::RecentTasks>();
+    routes.add("GET /api/tasks/{id}", "A task's timeline", tasks::get).gives::<tasks::TaskStory>();
     let trail = routes.add("GET /api/audit", "A page of the audit trail, for admins", audit::audit);
     trail.query::<crate::model::audit::Filter>().query::<audit::Paging>().gives::<audit::AuditPage>();
     routes.describe("GET /healthz", "Whether the process serves").open().gives_as::<String>("text/plain");
@@ -64,18 +89,16 @@ pub async fn conversation(State(api): State<Arc<Api>>, Caller(viewer): Caller) -
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
-pub struct Listing {
-    mode: Option<DirectoryMode>,
-    limit: Option<usize>,
-    cursor: Option<String>,
+struct Since {
+    /// The `at` of the last sample that the caller has.
+    after: Option<Timestamp>,
 }
 
-pub async fn directory(
+async fn cluster(
     State(api): State<Arc<Api>>,
     Caller(viewer): Caller,
-    listing: Result<Query<Listing>, QueryRejection>,
-) -> Result<Json<DirectoryPage>> {
+    since: Result<Query<Since>, QueryRejection>,
+) -> Result<Json<Overview>> {
     api.services.access.check_looking(viewer.as_deref())?;
-    let Listing { mode, limit, cursor } = query(listing)?;
-    api.services.directory.page(viewer.as_deref(), mode.unwrap_or_default(), limit, cursor.as_deref()).map(Json)
+    Ok(Json(api.services.monitor.overview(query(since)?.after)))
 }

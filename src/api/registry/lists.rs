@@ -128,15 +128,17 @@ impl Call {
             let kinds = kind.map_or(Kind::ALL.into(), |kind| vec![kind]);
             let (_, hits) = self.api.services.decision.search(&self.who, text, kinds, LARGEST_PAGE).await?;
             let only = Some(hits.into_iter().map(|hit| hit.subject.key).collect());
-            let page =
-                self.registry().search(&self.who, Search { kind, query: filter, only, after: None, limit }).await?;
+            let page = self
+                .registry()
+                .search(Some(self.who.clone()), Search { kind, query: filter, only, after: None, limit })
+                .await?;
             Page { has_more: false, ..page }
         } else {
             let query = Query::All(vec![Query::parse(text, "searchString")?, filter]);
             let after = |token: &String| serde_json::from_slice::<Key>(&hex::decode(token).ok()?).ok();
             let token = listing.page_token.as_ref().filter(|token| !token.is_empty());
             let after = token.map(|token| after(token).ok_or_else(bad_token)).transpose()?;
-            self.registry().search(&self.who, Search { kind, query, only: None, after, limit }).await?
+            self.registry().search(Some(self.who.clone()), Search { kind, query, only: None, after, limit }).await?
         };
         let (mut shown, mut bytes, mut last) = (Vec::new(), 0, None);
         let mut items = items.iter().peekable();

@@ -26,6 +26,7 @@ use crate::{
     },
     services::Services,
     socket::Outbox,
+    telemetry::METRICS,
 };
 
 pub(super) struct Session {
@@ -121,6 +122,7 @@ impl Session {
 
     pub fn send_error(&self, id: Option<&Json>, command: Option<&str>, error: &Error) {
         self.outbox.send(&Frame::Error { id, command, error, undelivered: None });
+        METRICS.error(error.code, 1);
     }
 
     /// Logs a command, and sees that this socket is among the first to get the `state` that follows.

@@ -18,6 +18,7 @@ use crate::{
     api::ApiSettings,
     model::{Error, Result, frame::Frame},
     socket::Close,
+    telemetry::METRICS,
 };
 
 /// A drain takes this long for each socket, up to its whole period.
@@ -69,10 +70,12 @@ impl Sockets {
 
     pub(super) fn insert(&self, session: &Arc<Session>) {
         self.sessions.lock().insert(session.outbox.id, session.clone());
+        METRICS.sockets.inc();
     }
 
     pub(super) fn remove(&self, session: &Session) {
         self.sessions.lock().remove(&session.outbox.id);
+        METRICS.sockets.dec();
     }
 
     /// Has the sockets whose passes have been revoked close themselves.

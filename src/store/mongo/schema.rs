@@ -31,7 +31,8 @@ pub async fn prepare(db: &Collections) -> anyhow::Result<()> {
     create(&db.mail, [pending, key(), sparse("keyUntil"), sparse("keepUntil")]).await?;
     create(&db.tasks, [open, key(), sparse("keyUntil"), sparse("owedTo"), plain(doc! {"due": 1})]).await?;
     let newest = plain(doc! {"listing": 1, "statusAt": -1, "_id": -1, "state": 1});
-    create(&db.tasks, [newest, plain(doc! {"context": 1}), sparse("courier")]).await?;
+    create(&db.tasks, [newest, plain(doc! {"context": 1}), plain(doc! {"caller": 1, "_id": -1}), sparse("courier")])
+        .await?;
     create(&db.contexts, [plain(doc! {"agent": 1})]).await?;
     create(&db.nodes, [index(doc! {"at": 1}, IndexOptions::builder().expire_after(BEAT_LIFE).build())]).await?;
     Ok(())

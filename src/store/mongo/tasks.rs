@@ -58,6 +58,7 @@ fn put(task: &TaskRecord) -> RawDocumentBuf {
     }
     set.append(cstr!("_id"), task.id.as_str());
     set.append(cstr!("listing"), listing_key(&task.agent, &task.caller));
+    set.append(cstr!("caller"), task.caller.as_str());
     set.append(cstr!("context"), task.context_id.as_str());
     if let Some(key) = &task.key {
         set.append(cstr!("key"), key.as_str());
@@ -114,6 +115,11 @@ impl Tasks for MongoStore {
                 doc! {},
                 0,
             ),
+            TaskQuery::Recent { caller, before, limit } => {
+                let mut filter = before.map_or(doc! {}, |id| doc! {"_id": {"$lt": id.as_str()}});
+                filter.extend(caller.iter().flat_map(|caller| doc! {"caller": caller.as_str()}));
+                (filter, doc! {"_id": -1}, limit)
+            }
             TaskQuery::Key(key) => (doc! {"key": key}, doc! {}, 0),
             TaskQuery::Waiting { agent, holder, limit } => {
                 let holder = doc! {"$in": [null, holder.to_string()]};

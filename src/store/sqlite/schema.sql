@@ -32,11 +32,11 @@ CREATE INDEX mail_keep_until ON mail (keep_until) WHERE keep_until IS NOT NULL;
 CREATE TABLE tasks (
   id TEXT PRIMARY KEY, version INTEGER NOT NULL, due INTEGER NOT NULL,
   open TEXT, waiting INTEGER NOT NULL, holder TEXT, owed_to TEXT, key TEXT, key_until INTEGER, brief TEXT,
-  listing TEXT NOT NULL, context TEXT NOT NULL, state TEXT NOT NULL, status_at INTEGER NOT NULL, courier TEXT,
-  json TEXT NOT NULL
+  listing TEXT NOT NULL, context TEXT NOT NULL, state TEXT NOT NULL, status_at INTEGER NOT NULL, courier TEXT, caller TEXT NOT NULL, json TEXT NOT NULL
 );
 CREATE INDEX tasks_listing ON tasks (listing, status_at, id, state);
 CREATE INDEX tasks_context ON tasks (context, listing, status_at, id);
+CREATE INDEX tasks_caller ON tasks (caller, id);
 CREATE INDEX tasks_courier ON tasks (courier) WHERE courier IS NOT NULL;
 CREATE INDEX tasks_open ON tasks (open, waiting, id) WHERE open IS NOT NULL;
 CREATE INDEX tasks_due ON tasks (due);

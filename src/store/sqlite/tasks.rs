@@ -12,7 +12,7 @@ use crate::{
     store::{EVENT_PAGE, Listing, TaskQuery, Tasks, listing_key},
 };
 
-fn columns(task: &TaskRecord) -> [Value; 16] {
+fn columns(task: &TaskRecord) -> [Value; 17] {
     let open = !task.state.is_terminal();
     let key = task.key.clone().filter(|_| task.version == 1);
     [
@@ -31,6 +31,7 @@ fn columns(task: &TaskRecord) -> [Value; 16] {
         task.state.name().into(),
         task.status_at.0.into(),
         task.busy_courier().map(|node| node.to_string()).into(),
+        task.caller.to_string().into(),
         json::encode(task).into(),
     ]
 }
@@ -49,10 +50,11 @@ fn listed(Listing { agent, caller, context, state, since }: &Listing) -> (String
 #[async_trait]
 impl Tasks for SqliteStore {
     async fn put_tasks(&self, tasks: &[&TaskRecord]) -> Result<Vec<bool>> {
-        let sql = "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)
+        let sql =
+            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17)
             ON CONFLICT (id) DO UPDATE
                 SET version = ?2, due = ?3, open = ?4, waiting = ?5, holder = ?6, owed_to = ?7, brief = ?10,
-                    state = ?13, status_at = ?14, courier = ?15, json = ?16
+                    state = ?13, status_at = ?14, courier = ?15, json = ?17
                 WHERE version = ?2 - 1
             ON CONFLICT DO NOTHING";
         let rows: Vec<_> = tasks.iter().copied().map(columns).collect();
@@ -72,6 +74,12 @@ impl Tasks for SqliteStore {
                 ("courier > '' AND courier NOT IN (SELECT value FROM json_each(?))", vec![list(nodes).into()])
             }
             TaskQuery::Ids(ids) => ("id IN (SELECT value FROM json_each(?))", vec![list(ids).into()]),
+            TaskQuery::Recent { caller, before, limit } => {
+                page =
+                    format!("{} id < ? ORDER BY id DESC LIMIT ?", if caller.is_some() { "caller = ? AND" } else { "" });
+                let rest = [before.map_or("~", TaskId::as_str).to_owned().into(), (limit as i64).into()];
+                (&*page, caller.map(|caller| caller.to_string().into()).into_iter().chain(rest).collect())
+            }
             TaskQuery::Key(key) => ("key = ?", vec![key.to_owned().into()]),
             TaskQuery::Waiting { agent, holder, limit } => (
                 "open = ? AND waiting = 1 AND (holder IS NULL OR holder = ?) ORDER BY id LIMIT ?",

@@ -22,6 +22,7 @@ use crate::{
     },
     monitor::{ChatKind, Content},
     socket::put_text,
+    telemetry::METRICS,
 };
 
 /// What a socket keeps of its last live message.
@@ -184,14 +185,18 @@ impl Run {
         if !answers.is_empty() {
             session.outbox.send_frames(answers.into());
         }
+        let count = self.ids.len() + self.silent as usize;
+        match &fate {
+            Ok(()) => _ = METRICS.messages.inc_by(count as u64),
+            Err(fault) => METRICS.error(fault.code, count as u64),
+        }
         match (fate, ends) {
             (Ok(()), Ok(Ends { from, to, .. })) if !self.samples.is_empty() => {
-                let skipped = self.ids.len() + self.silent as usize - self.samples.len();
-                session.services().monitor.skip_traffic(skipped);
+                session.services().monitor.skip_traffic(count - self.samples.len());
                 session.services().monitor.show_traffic(&from.profile, &to.profile, self.samples);
                 session.attend();
             }
-            (Ok(()), _) => session.services().monitor.skip_traffic(self.ids.len() + self.silent as usize),
+            (Ok(()), _) => session.services().monitor.skip_traffic(count),
             (Err(fault), _) => session.note(DIRECT, ends.ok().map(|ends| ends.from.id()), Some(fault.code)),
         }
         session.unsettled.fetch_sub(1, Relaxed);

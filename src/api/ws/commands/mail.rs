@@ -32,6 +32,7 @@ pub(super) struct Sent<'a> {
 
 impl Sent<'_> {
     fn show(&self, session: &Session, content: impl FnOnce() -> Content) {
+        crate::telemetry::METRICS.messages.inc();
         let from = self.from.map(|from| &*from.profile);
         let parties = Parties::of(session.who().ok().map(|who| &who.user), from.into_iter().chain([self.to]));
         session.services().monitor.chat(self.kind, [from.map(Profile::id), Some(self.to.id())], parties, content);

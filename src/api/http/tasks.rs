@@ -1,0 +1,141 @@
+//! Tasks across all agents, for looking back. A2A itself lists only those of one agent.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    extract::{Path, Query, State, rejection::QueryRejection},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Caller, query};
+use crate::{
+    api::Api,
+    model::{
+        AgentId, Error, Result, TaskId, Timestamp, UserId,
+        a2a::{TaskState, text_of},
+        excerpt, limits,
+        task::{Event, EventKind, TaskRecord},
+    },
+    telemetry,
+};
+
+const PAGE: usize = 50;
+
+#[skip_serializing_none]
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskSummary {
+    task_id: TaskId,
+    context_id: String,
+    agent_id: AgentId,
+    /// The user who sent it, and its agent if one did.
+    caller: UserId,
+    from: Option<AgentId>,
+    state: TaskState,
+    created_at: Timestamp,
+    status_at: Timestamp,
+    attempt: u32,
+    trace_id: Option<String>,
+    /// The start of the caller's first message.
+    text: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize, JsonSchema)]
+struct Step {
+    event: u64,
+    attempt: u32,
+    at: Option<Timestamp>,
+    state: TaskState,
+    /// Whether the caller sent a message, or else the status changed.
+    asked: bool,
+    /// The start of what was said.
+    text: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct TaskStory {
+    #[serde(flatten)]
+    summary: TaskSummary,
+    /// The first event, and the latest 200 others that are not artifacts.
+    timeline: Vec<Step>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Paging {
+    /// Those of every user, for admins.
+    #[serde(default)]
+    all: bool,
+    /// The last `taskId` of the page before.
+    before: Option<TaskId>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RecentTasks {
+    /// Up to 50, newest first.
+    tasks: Vec<TaskSummary>,
+    has_more: bool,
+}
+
+fn step(event: &Event) -> Option<Step> {
+    let status = event.status()?;
+    let asked = if let EventKind::Asked { message, .. } = &event.kind { Some(message) } else { None };
+    let text = asked
+        .or(status.message.as_ref())
+        .map(|said| excerpt(&text_of(&said.parts), limits::STATE_TEXT_CHARS).to_owned());
+    Some(Step {
+        event: event.number,
+        attempt: event.attempt,
+        at: status.timestamp,
+        state: status.state,
+        asked: asked.is_some(),
+        text,
+    })
+}
+
+fn summary(task: &TaskRecord, first: Option<&Step>) -> TaskSummary {
+    TaskSummary {
+        task_id: task.id.clone(),
+        context_id: task.context_id.to_string(),
+        agent_id: task.agent.id.clone(),
+        caller: task.caller.clone(),
+        from: task.requester.as_ref().map(|requester| requester.agent.id.clone()),
+        state: task.state,
+        created_at: task.created_at,
+        status_at: task.status_at,
+        attempt: task.attempt,
+        trace_id: telemetry::trace_id_of(task.traceparent.as_deref()),
+        text: first.and_then(|first| first.text.clone()),
+    }
+}
+
+pub async fn list(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    paging: Result<Query<Paging>, QueryRejection>,
+) -> Result<Json<RecentTasks>> {
+    let (who, Paging { all, before }, engine) = (caller.required()?, query(paging)?, &api.services.tasks);
+    let (records, mut tasks) = (engine.recent(&who, all, before.as_ref(), PAGE + 1).await?, Vec::new());
+    for task in records.iter().take(PAGE) {
+        let first = engine.events(task, 0).await.ok().and_then(|events| step(events.first()?));
+        tasks.push(summary(task, first.as_ref()));
+    }
+    Ok(Json(RecentTasks { tasks, has_more: records.len() > PAGE }))
+}
+
+pub async fn get(State(api): State<Arc<Api>>, caller: Caller, Path(id): Path<String>) -> Result<Json<TaskStory>> {
+    let (who, engine) = (caller.required()?, &api.services.tasks);
+    let task = engine.get(&who, &id.parse().map_err(|_| Error::unknown_task(excerpt(&id, 128)))?).await?;
+    let (mut timeline, mut after) = (Vec::new(), 0);
+    while after < task.events {
+        let events = engine.events(&task, after).await?;
+        after += events.len() as u64;
+        timeline.extend(events.iter().filter_map(step));
+        timeline.drain(1..timeline.len().saturating_sub(limits::STATE_ITEMS).max(1));
+    }
+    Ok(Json(TaskStory { summary: summary(&task, timeline.first()), timeline }))
+}
