@@ -7,15 +7,19 @@ async fn any_node_has_the_whole_clusters_figures_and_finds_any_agent_that_the_vi
     let bed = Bed::start(2, "").await;
     let (mut peer, node) = (bed.agent(0, "invoice-reader").await, &bed.nodes[1]);
     peer.start_with(json!({"id": "invoice-secret", "name": "S", "visibility": "private"}), &[]).await;
-    peer.call(direct("invoice-reader", "invoice-reader", "hi")).await;
-    peer.call(task("invoice-reader", "work")).await;
-    peer.refused(task("nobody", "work"), "unknown_agent").await;
-    eventually("the other node has the figures", async || {
+    // A node adds up the others' latest seconds, and may miss one, so the traffic goes on until it shows.
+    let began = std::time::Instant::now();
+    loop {
+        peer.call(direct("invoice-reader", "invoice-reader", "hi")).await;
+        peer.call(task("invoice-reader", "work")).await;
+        peer.refused(task("nobody", "work"), "unknown_agent").await;
         let cluster = get(node, "/api/cluster", None).await.1;
         let has = |rate| cluster["samples"].as_array().unwrap().iter().any(|sample| sample[rate].as_f64() > Some(0.));
-        each(&cluster["nodes"], "sockets") == json!([1, 0]) && ["messages", "tasks", "errors"].into_iter().all(has)
-    })
-    .await;
+        if each(&cluster["nodes"], "sockets") == json!([1, 0]) && ["messages", "tasks", "errors"].into_iter().all(has) {
+            break;
+        }
+        assert!(began.elapsed() < PATIENCE, "{cluster}");
+    }
     let found = async |token| each(&get(node, "/api/agent/search?q=invoi*", token).await.1["agents"], "agentId");
     assert_eq!(found(None).await, json!(["invoice-reader"]));
     assert_eq!(found(Some(TOKEN)).await, json!(["invoice-reader", "invoice-secret"]));

@@ -7,15 +7,17 @@ use clap::Args;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 
-use crate::client::{
-    a2a::Remote,
-    outbound::{self, Allowed, Outbound},
-};
-use crate::model::{
-    Code, Error,
-    a2a::{Binding, Dialect, Interface},
-    json::Json,
-    path_segment, text,
+use crate::{
+    client::{
+        a2a::Remote,
+        outbound::{self, Allowed, Outbound},
+    },
+    model::{
+        Code, Error,
+        a2a::{Binding, Dialect, Interface},
+        json::Json,
+        path_segment, text,
+    },
 };
 
 pub const REGISTRY: &str = "/v1/projects/default/locations/global";

@@ -1,6 +1,5 @@
 //! HTTP to URLs that users supply. Only public addresses, and those in an allow-list, are ever connected to.
 
-use super::signer::Signer;
 use std::{
     net::IpAddr,
     sync::{Arc, LazyLock},
@@ -18,6 +17,7 @@ use reqwest::{
 };
 use url::{Host, Url};
 
+use super::signer::Signer;
 use crate::model::{Code, Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,6 +1,5 @@
 //! Starting, stopping and removing agents.
 
-use crate::model::{audit::Deed, catalog::Kind, user::Identity};
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -16,8 +15,11 @@ use crate::{
     model::{
         Address, AgentId, AgentKey, Code, DECISION_AGENT, Error, Result, UserId,
         agent::{AgentSpec, Profile},
+        audit::Deed,
+        catalog::Kind,
         frame::Frame,
         limits,
+        user::Identity,
     },
     queue::{Absences, Job},
     socket::Outbox,

@@ -1,9 +1,5 @@
 //! The `state` document, as one viewer may see it.
 
-use crate::{
-    access::Action,
-    model::{AgentId, DECISION_AGENT},
-};
 use serde::Serialize;
 
 use super::{
@@ -11,9 +7,9 @@ use super::{
     journal::{Content, Entry, Line},
 };
 use crate::{
-    access::Viewer,
+    access::{Action, Viewer},
     model::{
-        DECISION_ADDRESS, Timestamp,
+        AgentId, DECISION_ADDRESS, DECISION_AGENT, Timestamp,
         agent::{DirectoryEntry, DirectoryMode},
         json,
     },

@@ -5,8 +5,6 @@ mod chores;
 mod membership;
 mod settings;
 
-use crate::api::Tls;
-use futures_util::future::OptionFuture;
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
@@ -15,6 +13,7 @@ use std::{
 
 pub use access_settings::rate;
 use anyhow::{Context, bail};
+use futures_util::future::OptionFuture;
 use membership::Membership;
 pub use settings::{DataSettings, ModelSettings, Settings, StoreSettings, span};
 use tokio::time::timeout;
@@ -22,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     access::Access,
-    api::{self, Api, ApiSettings, Readiness},
+    api::{self, Api, ApiSettings, Readiness, Tls},
     bridge::{Live, MailSettings, Mailboxes},
     client::outbound::{Allowed, Outbound},
     cluster::{Cluster, MemoryCluster, RedisCluster},

@@ -6,14 +6,13 @@ mod listeners;
 mod room;
 mod stale;
 
+use std::time::Duration;
+
 pub use absences::Absences;
 pub use batcher::{Batcher, Job};
 pub use listeners::Listeners;
 pub use room::Room;
 pub use stale::Stale;
-
-use std::time::Duration;
-
 use tokio::time::{Interval, MissedTickBehavior};
 
 /// A ticker that does not make up for the ticks that a pause made it miss.

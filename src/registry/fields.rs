@@ -2,10 +2,11 @@
 
 use super::Item;
 use crate::model::{
+    Result,
     a2a::{Binding, Card},
     catalog::Kind,
     query::Term,
-    {Result, text::fold},
+    text::fold,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,18 +1,18 @@
 //! An entry of the registry, of whichever kind.
 
-use super::{SERVICE, SKILL};
-use crate::model::{catalog::Kind, json};
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
+use super::{SERVICE, SKILL};
 use crate::{
     access::{Guarded, Target},
     model::{
         Timestamp,
         agent::Profile,
-        catalog::{Key, Service, Skill},
+        catalog::{Key, Kind, Service, Skill},
+        json,
     },
 };
 

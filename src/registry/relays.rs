@@ -1,7 +1,6 @@
 //! Stands for the agents that join by their card. Each is relayed by one of the nodes, through a socket client like
 //! any other. So its tasks wait, move and recover just as a socket agent's do. A node has one such socket for each owner.
 
-use crate::access::Guarded;
 use std::{
     hash::BuildHasher,
     sync::{Arc, OnceLock},
@@ -13,7 +12,7 @@ use futures_util::StreamExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    access::Access,
+    access::{Access, Guarded},
     client::{
         Client,
         a2a::{Remote, relay},

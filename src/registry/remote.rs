@@ -1,20 +1,19 @@
 //! Adding and changing the agents that join by their card.
 
-use super::credentials::{Keeping, check_origin, signing};
-use super::{Item, Registry};
+use super::{
+    Item, Registry,
+    credentials::{Keeping, check_origin, signing},
+};
 use crate::{
-    access::Action,
+    access::{Action, Guarded, Target},
     client::a2a::fetch_card,
     model::{
         AgentId, Error, Result, UserId,
         a2a::Card,
         agent::{AgentSpec, Profile, Visibility},
+        catalog::Kind,
         user::Identity,
     },
-};
-use crate::{
-    access::{Guarded, Target},
-    model::catalog::Kind,
 };
 
 pub enum CardSource {

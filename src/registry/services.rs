@@ -1,10 +1,12 @@
 //! Adding, changing and removing MCP servers and endpoints.
 
-use super::credentials::{Keeping, check_origin, signing};
-use super::{Item, Registry, taken};
-use crate::access::Guarded;
+use super::{
+    Item, Registry,
+    credentials::{Keeping, check_origin, signing},
+    taken,
+};
 use crate::{
-    access::Action,
+    access::{Action, Guarded},
     client::mcp,
     model::{
         Error, Result, Timestamp,

@@ -1,6 +1,5 @@
 //! The write side of a socket. Any task may queue frames, and none ever blocks on a slow reader.
 
-use super::wire::Writer;
 use std::{
     cell::RefCell,
     collections::VecDeque,
@@ -20,7 +19,7 @@ use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, OpCode};
 
-use super::{Close, put_header, text_frame};
+use super::{Close, put_header, text_frame, wire::Writer};
 use crate::model::{Code, Result, json, limits};
 
 /// Called once: when the frames have been written to the kernel, or with the reason why they were not.

@@ -1,7 +1,6 @@
 //! The agent's side of tasks. Each presence has a desk on its own node, which takes tasks for it, hands them over,
 //! and knows which it holds.
 
-use crate::{access::Action, model::advice::Candidate};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -13,10 +12,12 @@ use super::{
     log::{Applied, Log},
 };
 use crate::{
+    access::Action,
     directory::{Directory, Presence, Seat},
     model::{
         Result, TaskId,
         a2a::{TaskState, text_of},
+        advice::Candidate,
         frame::{Caller, Frame},
         json::Json,
         task::{EventKind, Holder, TaskRecord},

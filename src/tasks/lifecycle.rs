@@ -1,15 +1,17 @@
 //! The rules of a task's life, as a pure state machine: a record, a change and the time go in.
 
-use super::change::{Change, Effect, Report};
-use crate::access::inspection::Sieve;
 use std::time::Duration;
 
-use crate::model::{
-    Address, Code, Error, NodeId, Result, Timestamp,
-    a2a::{Message, Role, TaskState, TaskStatus, new_id},
-    json::{self},
-    limits,
-    task::{Event, EventKind, Extras, Holder, Hook, TaskRecord},
+use super::change::{Change, Effect, Report};
+use crate::{
+    access::inspection::Sieve,
+    model::{
+        Address, Code, Error, NodeId, Result, Timestamp,
+        a2a::{Message, Role, TaskState, TaskStatus, new_id},
+        json::{self},
+        limits,
+        task::{Event, EventKind, Extras, Holder, Hook, TaskRecord},
+    },
 };
 
 /// A record while changes are applied to it.

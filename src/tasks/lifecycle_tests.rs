@@ -1,16 +1,15 @@
 //! Agents and callers whose changes are lost, repeated and delayed, and agents that restart.
 
-use crate::{
-    model::{
-        a2a::{Artifact, Part},
-        task::Chunk,
-    },
-    tasks::Reporter,
-};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
-use crate::{model::a2a::text_of, tasks::snapshot::Snapshot};
+use crate::{
+    model::{
+        a2a::{Artifact, Part, text_of},
+        task::Chunk,
+    },
+    tasks::{Reporter, snapshot::Snapshot},
+};
 
 const STEPS: [&str; 3] = ["one", "two", "three"];
 

@@ -3,27 +3,26 @@
 //! Any node may change any task. The record's version decides between two that try at once, and the loser applies
 //! its change again to what the winner wrote.
 
-use super::audit;
-use crate::access::{
-    Access,
-    inspection::{Content, Finding, Inspector, Passage, Sieve},
-};
-use crate::model::task::EventKind;
 use std::{sync::Arc, time::Duration};
 
 use moka::sync::Cache;
 
 use super::{
+    audit,
     change::{Change, Effect},
     lifecycle::Life,
     snapshot::Snapshot,
 };
 use crate::{
+    access::{
+        Access,
+        inspection::{Content, Finding, Inspector, Passage, Sieve},
+    },
     mesh::{Mesh, Topic},
     model::{
         Error, Result, TaskId, Timestamp,
         a2a::Task,
-        task::{Event, TaskRecord},
+        task::{Event, EventKind, TaskRecord},
     },
     queue::{Batcher, Job, Listeners},
     store::{Store, TaskQuery},

@@ -17,7 +17,6 @@ mod sweep;
 
 use std::{sync::Arc, time::Duration};
 
-pub use crate::model::task::Chunk;
 use change::Change;
 pub use change::{Report, Reporter};
 use desk::Errand;
@@ -33,6 +32,7 @@ use relay::Relays;
 pub use start::{NewTask, Started};
 use tokio::sync::Notify;
 
+pub use crate::model::task::Chunk;
 use crate::{
     access::Access,
     client::outbound::Outbound,

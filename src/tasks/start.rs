@@ -1,10 +1,5 @@
 //! New tasks and follow-ups: stored first, and then offered to the agent.
 
-use crate::{
-    access::inspection::Passage,
-    model::{audit::Deed, catalog::Kind, user::Identity},
-    telemetry,
-};
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{
@@ -14,15 +9,20 @@ use futures_util::{
 
 use super::{Tasks, change::Change, desk::Errand};
 use crate::{
+    access::inspection::Passage,
     directory::{Entry, Presence},
     model::{
         Address, AgentKey, Code, ContextId, Error, Result, RetryKey, TaskId, UserId,
         a2a::Message,
         advice::Candidate,
+        audit::Deed,
+        catalog::Kind,
         task::{Extras, Hook, Requester, TaskRecord},
+        user::Identity,
     },
     queue::Job,
     store::TaskQuery,
+    telemetry,
 };
 
 /// After this, the node that was asked stores the task itself.

@@ -14,15 +14,13 @@ use super::{
     read_body, respond, text,
 };
 use crate::{
-    api::{Api, http::Caller},
+    api::{Api, http::Caller, openapi::Routes},
     model::{
         Code, Result,
         a2a::{Dialect, HookConfig, Operation, Query, SendRequest, StreamEvent, Task, TaskPage},
         json::{self, Json},
     },
 };
-
-use crate::api::openapi::Routes;
 
 const MEDIA_TYPE: &str = "application/a2a+json";
 

@@ -1,6 +1,5 @@
 //! Who is let in: which pages, and whether the node is ready for anyone.
 
-use crate::client::outbound::is_loopback;
 use std::{str::FromStr, sync::Arc};
 
 use axum::{
@@ -14,6 +13,7 @@ use url::{Origin, Url};
 
 use crate::{
     api::{Api, ApiSettings},
+    client::outbound::is_loopback,
     model::{Code, Error, Result},
 };
 

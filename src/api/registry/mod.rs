@@ -6,7 +6,6 @@ mod services;
 mod skills;
 mod views;
 
-use crate::model::{audit::Deed, catalog::Key};
 use std::{collections::HashMap, sync::Arc};
 
 use axum::{
@@ -27,7 +26,13 @@ use super::{
 };
 use crate::{
     access::Action,
-    model::{Code, Result, catalog::Kind, json, limits, path_segment, user::Identity},
+    model::{
+        Code, Result,
+        audit::Deed,
+        catalog::{Key, Kind},
+        json, limits, path_segment,
+        user::Identity,
+    },
     registry::{Item, Registry},
 };
 

@@ -1,6 +1,5 @@
 //! The task of one socket: reads it, keeps it alive, and ends it.
 
-use crate::{access::Pass, socket::wire::Reader};
 use std::{
     cell::{Cell, RefCell},
     future::poll_fn,
@@ -19,8 +18,9 @@ use super::{
     sockets::Place,
 };
 use crate::{
+    access::Pass,
     model::{Code, NodeId, limits},
-    socket::{Close, Decoder, Incoming, coalesce},
+    socket::{Close, Decoder, Incoming, coalesce, wire::Reader},
 };
 
 const READ_BYTES: usize = 64 << 10;

@@ -1,8 +1,7 @@
 //! What the router knows of one socket: its user, its agents, and its commands in progress.
 
-use crate::access::Pass;
-use std::net::IpAddr;
 use std::{
+    net::IpAddr,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -16,6 +15,7 @@ use serde::Serialize;
 
 use super::lanes::Lanes;
 use crate::{
+    access::Pass,
     api::Api,
     directory::Presence,
     model::{

@@ -9,7 +9,6 @@ mod route;
 mod session;
 mod task;
 
-use crate::model::{audit::Deed, catalog};
 use std::sync::Arc;
 
 pub(super) use direct::{Habit, Outgoing};
@@ -22,7 +21,7 @@ use super::{
 use crate::{
     access::Action,
     directory::{Entry, Presence},
-    model::{AgentId, Result, command::Command, user::Identity},
+    model::{AgentId, Result, audit::Deed, catalog, command::Command, user::Identity},
     services::Services,
 };
 

@@ -1,23 +1,20 @@
 //! From a direct message's sender and recipient to their presences. A socket keeps its last route, since its next
 //! message most often takes the same.
 
-use crate::{
-    access::Clearance,
-    model::{AgentId, user::Identity},
-};
 use std::sync::Arc;
 
 use crate::{
-    access::Action,
+    access::{Action, Clearance},
     api::ws::session::Session,
     bridge::Bundle,
     directory::Presence,
     model::{
-        DECISION_ADDRESS, DECISION_AGENT, Error, Result,
+        AgentId, DECISION_ADDRESS, DECISION_AGENT, Error, Result,
         command::Direct,
         excerpt,
         frame::{DirectFrame, Undelivered},
         json::RawText,
+        user::Identity,
     },
 };
 
