@@ -23,7 +23,7 @@ use serde_json::json;
 use testbed::{Launch, Process, TOKEN, free_port};
 
 use crate::{
-    cluster::Binary,
+    cluster::{Binary, Timing},
     report::{Report, Table, figure, median},
 };
 
@@ -35,12 +35,8 @@ pub struct Calls {
     /// A Python that has the package a2a-sdk[http-server] 1.x, and uvicorn
     #[arg(long, default_value = ".cache/python/sdk/bin/python")]
     python: PathBuf,
-    /// Each figure is the median of this many runs
-    #[arg(long, default_value = "3", value_parser = clap::value_parser!(u32).range(1..))]
-    runs: u32,
-    /// How long each run measures
-    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
-    duration: Duration,
+    #[command(flatten)]
+    timing: Timing,
     /// How many tasks the store holds for the second timing of reads
     #[arg(long, default_value = "100000")]
     stored: usize,
@@ -112,11 +108,11 @@ impl Calls {
             ("0.3 HTTP+JSON", ours(Binding::Http, Dialect::LegacyHttp), cluster.processes()),
         ];
         let mut runs = vec![Vec::new(); cases.len()];
-        for index in (0..self.runs).flat_map(|_| 0..cases.len()) {
+        for index in (0..self.timing.runs).flat_map(|_| 0..cases.len()) {
             let (name, remote, servers) = &cases[index];
             let cpu = || servers.iter().map(|server| server.cpu()).sum::<Result<Duration>>();
             let (began, before) = (Instant::now(), cpu()?);
-            let calls = flood(remote, |_| began.elapsed() < self.duration).await?;
+            let calls = flood(remote, |_| began.elapsed() < self.timing.duration).await?;
             let run =
                 [calls as f64 / began.elapsed().as_secs_f64(), (cpu()? - before).as_secs_f64() * 1e6 / calls as f64];
             eprintln!("{name:<22} {:>7} calls/s {:>7} µs CPU", figure(run[0]), figure(run[1]));
@@ -138,7 +134,7 @@ impl Calls {
             method: format!(
                 "Blocking SendMessage with {IN_FLIGHT} in flight, to an echo agent on another node, stored in MongoDB. CPU is that of \
                  both nodes, Redis and MongoDB. Median of {} interleaved runs.",
-                self.runs
+                self.timing.runs
             ),
             tables: vec![
                 Table { head: vec!["Server", "Calls a second", "µs CPU/call", "Share of the SDK's"], rows },
@@ -189,10 +185,13 @@ impl Calls {
                 ensure!(send(remote, file.clone()).await?.artifacts[0].parts[0] == file, "the file came back changed");
                 Ok(())
             };
-            timings.push((format!("A stream of {} chunks, ms", figure(chunks as f64)), time(self.runs, stream).await?));
+            timings.push((
+                format!("A stream of {} chunks, ms", figure(chunks as f64)),
+                time(self.timing.runs, stream).await?,
+            ));
             timings.push((
                 format!("A file of {} KiB there and back, ms", figure(kib as f64)),
-                time(self.runs, round_trip).await?,
+                time(self.timing.runs, round_trip).await?,
             ));
         }
         Ok(timings)

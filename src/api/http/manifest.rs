@@ -45,10 +45,10 @@ pub async fn manifest(State(api): State<Arc<Api>>) -> Json<Value> {
             "directory": settings.url("/api/agent/directory"),
             "a2a": settings.url("/a2a/{agent}"),
             "manifest": settings.url("/api/agent/manifest"),
-    "registry": settings.url("/v1/projects/{project}/locations/{location}"),
-    "mcp": settings.url("/mcp"),
+            "registry": settings.url("/v1/projects/{project}/locations/{location}"),
+            "mcp": settings.url("/mcp"),
             "trace": settings.trace_url,
-    "openapi": settings.url(crate::api::openapi::PATH),
+            "openapi": settings.url(crate::api::openapi::PATH),
         },
         "auth": {
             "headers": [settings.token_header.as_str(), "Authorization: Bearer", "x-api-key"],
