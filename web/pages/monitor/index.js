@@ -11,21 +11,23 @@ import { number } from '../../lib/format.js';
 import { useLoad } from '../../lib/hooks.js';
 import { link, state } from '../../live.js';
 import { withQuery } from '../../router.js';
-import { html, useRef } from '../../ui.js';
+import { html, useEffect, useRef, useState } from '../../ui.js';
 import { Chat, Logs } from './feeds.js';
 import { Graph } from './graph.js';
 import { Plot, SPAN_S } from './plot.js';
 import { Agents, Nodes } from './tables.js';
 
-/** Asks only for the samples that it lacks. */
+/** Asks only for the samples that it lacks, and at once when the connection comes back. */
 function useCluster() {
   const samples = useRef(/** @type {Sample[]} */ ([]));
+  const [connections, setConnections] = useState(0);
+  useEffect(() => link.listen(() => link.value === 'live' && setConnections((count) => count + 1)), []);
   return useLoad(async (signal) => {
     /** @type {Cluster} */
     const fresh = await request(withQuery('/api/cluster', { after: samples.current.at(-1)?.at }), { signal });
     samples.current = [...samples.current, ...fresh.samples].slice(-SPAN_S);
     return { nodes: fresh.nodes, samples: samples.current };
-  }, [], 1000);
+  }, [connections], 1000);
 }
 
 /** @param {{totals: {available: number, connected: number}, nodes: Cluster['nodes']}} props */
@@ -46,7 +48,7 @@ export function MonitorPage() {
   const at = Date.parse(samples.at(-1)?.at ?? '');
   return html`
     <${Page} title=${t('nav.monitor')} lead=${t('monitor.lead')}>
-      ${!isLost && html`<${Problem} fault=${cluster.fault} />`}
+      ${!isLost && !cluster.isStale && html`<${Problem} fault=${cluster.fault} />`}
       ${!now ? html`<${Loading} />` : html`
         <div class="stack wide ${isLost ? 'stale' : ''}">
           ${now.directory.totals.available === 0 && html`<${FirstAgent} />`}
