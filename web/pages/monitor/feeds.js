@@ -12,8 +12,11 @@ import { taskPath } from '../../router.js';
 import { token } from '../../session.js';
 import { html, useMemo, useState } from '../../ui.js';
 
-/** A line never changes, so it is rendered once. @template L @param {{line: L, show: (line: L) => Children}} props */
-const Line = ({ line, show }) => useMemo(() => html`<li>${show(line)}</li>`, []);
+/**
+ * A line changes only by gaining its content when the viewer signs in, so it is rendered again only then.
+ * @template {object} L @param {{line: L, show: (line: L) => Children}} props
+ */
+const Line = ({ line, show }) => useMemo(() => html`<li>${show(line)}</li>`, [Object.keys(line).length]);
 
 /**
  * @template {{id: string}} L

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Call;
 use crate::{
     api::ws::session::{Session, Ticket},
-    model::{Code, Error, Result, command::Auth},
+    model::{Code, Error, Result, command::Auth, frame::Ack},
 };
 
 pub async fn sign_in(session: &Session, ticket: &Ticket, command: Auth) {
@@ -24,7 +24,8 @@ async fn auth(session: &Session, ticket: &Ticket, Auth { token }: Auth) -> Resul
     }
     let fields = json!({"userId": pass.identity.user, "admin": pass.identity.admin});
     session.admit(Some(pass));
-    session.ack(ticket, fields);
+    // A sign-in names no agent, so it is not worth a line in the log.
+    session.outbox.send(&Ack { id: ticket.id.as_ref(), command: ticket.command, fields });
     Ok(())
 }
 
