@@ -1,0 +1,20 @@
+server:
+  http_listen_port: 3200
+
+distributor:
+  receivers:
+    otlp:
+      protocols:
+        grpc: { endpoint: "0.0.0.0:4317" }
+
+compactor:
+  compaction: { block_retention: 72h }
+
+storage:
+  trace:
+    backend: local
+    local: { path: /var/tempo/blocks }
+    wal: { path: /var/tempo/wal }
+
+usage_report:
+  reporting_enabled: false
