@@ -5,13 +5,16 @@ mod calls;
 mod chaos;
 mod cluster;
 mod compare;
+mod delay;
 mod durable;
 mod nats;
 mod overhead;
 mod registry;
 mod report;
 mod run;
+mod scale;
 mod sequence;
+mod share;
 mod soak;
 mod traffic;
 
@@ -49,6 +52,11 @@ enum Command {
     A2a(calls::Calls),
     /// Starts two clusters, and measures live messages with a feature and without it
     Overhead(overhead::Overhead),
+    /// Starts clusters, and measures large crowds, more nodes and a distant Redis
+    Scale(scale::Scale),
+    /// One of the generators of `scale`
+    #[command(hide = true)]
+    Share,
     /// Starts a cluster, and times the registry at a small and a large size
     Registry(registry::Registry),
     /// Starts a cluster, and scores or times the Decision Agent on a folder of labelled queries
@@ -89,6 +97,8 @@ fn run(cli: Cli) -> anyhow::Result<bool> {
             Command::Durable(durable) => durable.run().await.map(Some),
             Command::A2a(calls) => calls.run().await.map(Some),
             Command::Overhead(overhead) => overhead.run().await.map(Some),
+            Command::Scale(scale) => scale.run().await.map(Some),
+            Command::Share => share::serve().await.map(|()| None),
             Command::Registry(registry) => registry.run().await.map(Some),
             Command::Advice(advice) => advice.run().await.map(Some),
             Command::Chaos(chaos) => chaos.run().await.map(Some),

@@ -17,6 +17,10 @@ const RULES: usize = 1000;
 enum Feature {
     /// 1,000 policy rules, a user's own quotas and the audit trail, against none of them
     Access,
+    /// Tracing 1% of the messages to a collector, and serving metrics, against neither
+    Tracing,
+    /// The same, with a collector that refuses connections
+    DeadCollector,
 }
 
 #[derive(Args)]
@@ -41,11 +45,25 @@ fn policies() -> String {
     (0..RULES).map(rule).collect::<Vec<_>>().join("\n")
 }
 
+/// Takes whatever it is sent. Returns its port.
+async fn collector() -> Result<u16> {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let port = listener.local_addr()?.port();
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(async |_: bytes::Bytes| ())).into_future());
+    Ok(port)
+}
+
 impl Overhead {
     async fn cluster(&self, with_it: bool) -> Result<Cluster> {
         let launch = self.binary.launch()?.core(Some(SERVER_CORE));
         let launch = match self.feature {
             Feature::Access => launch.env("A2A_AUDIT", with_it).env("A2A_AUDIT_PERIOD", "1s"),
+            Feature::Tracing | Feature::DeadCollector if with_it => {
+                let port = if matches!(self.feature, Feature::Tracing) { collector().await? } else { free_port() };
+                let launch = launch.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{port}"));
+                launch.env("A2A_TRACE_MESSAGES", 0.01).env("A2A_METRICS_LISTEN", "127.0.0.1:0")
+            }
+            Feature::Tracing | Feature::DeadCollector => launch,
         };
         let cluster = Cluster::start(launch, [free_port(), free_port()]).await?;
         let commands = ["policy set rules", "quota user user-001 --messages-per-s 50000000 --calls-per-s 100000"];

@@ -3,6 +3,7 @@
 mod a2a;
 mod http;
 mod mcp;
+pub mod metrics;
 mod openapi;
 mod refusal;
 mod registry;
@@ -84,7 +85,7 @@ impl Api {
         api
     }
 
-    fn routes(self: &Arc<Self>) -> Router {
+    pub fn routes(self: &Arc<Self>) -> Router {
         let mut routes = openapi::Routes::new();
         routes.add(&format!("GET {SOCKET_PATH}"), "Upgrades to the socket protocol", ws::upgrade).open();
         http::routes(&mut routes);

@@ -21,7 +21,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Api, Tls};
+use super::Tls;
 use crate::model::limits;
 
 /// Asks for as many as the system allows, since a whole node's agents may reconnect at once.
@@ -34,8 +34,8 @@ pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-pub async fn serve(api: Arc<Api>, listener: TcpListener, tls: Option<Tls>) {
-    let routes = TowerToHyperService::new(api.routes());
+pub async fn serve(routes: axum::Router, listener: TcpListener, tls: Option<Tls>) {
+    let routes = TowerToHyperService::new(routes);
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(limits::HANDSHAKE);
     http.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(20)).max_concurrent_streams(1000);

@@ -10,7 +10,10 @@ use crate::{
     mesh::{self, Mesh, Reply, Topic},
     model::{Address, Code, Error, NodeId, Result, excerpt, user::Identity},
     socket::{put_text, text_frame_size},
+    telemetry::Step,
 };
+
+const TRACEPARENT_BYTES: usize = 55;
 
 /// Messages for one address that all open with the same text, which so crosses the bus only once.
 ///
@@ -19,12 +22,12 @@ use crate::{
 #[derive(Default)]
 pub struct Bundle(Vec<u8>);
 
-struct Unpacked<'a> {
+struct Unpacked<'a, T> {
     key: [u8; 16],
     /// Its address, generation and id, which is empty if no agent sent it.
     sender: (Address, u64, &'a [u8]),
-    /// The messages, as WebSocket frames.
-    frames: Vec<u8>,
+    opening: &'a [u8],
+    texts: T,
 }
 
 impl Bundle {
@@ -52,7 +55,7 @@ impl Bundle {
         rest.iter().filter(|piece| !piece.is_empty()).for_each(|piece| self.0.extend_from_slice(piece.as_bytes()));
     }
 
-    fn unpack(bundle: &[u8]) -> Option<Unpacked<'_>> {
+    fn unpack(bundle: &[u8]) -> Option<Unpacked<'_, impl Iterator<Item = &[u8]> + Clone>> {
         let (key, rest) = bundle.split_first_chunk()?;
         let (sender_key, mut rest) = rest.split_first_chunk()?;
         let (node, generation) = (NodeId(rest.try_get_u64().ok()?), rest.try_get_u64().ok()?);
@@ -61,11 +64,20 @@ impl Bundle {
             rest.split_off(..length as usize)
         });
         let (id, opening) = (texts.next()?, texts.next()?);
-        let mut frames =
-            Vec::with_capacity(texts.clone().map(|text| text_frame_size(opening.len() + text.len())).sum());
-        texts.for_each(|text| put_text(&mut frames, &[opening, text]));
-        Some(Unpacked { key: *key, sender: (Address { node, key: *sender_key }, generation, id), frames })
+        Some(Unpacked { key: *key, sender: (Address { node, key: *sender_key }, generation, id), opening, texts })
     }
+}
+
+/// The messages as WebSocket frames, each with `traceparent` as its last field if there is one.
+fn frames<'a>(opening: &[u8], texts: impl Iterator<Item = &'a [u8]> + Clone, traceparent: Option<&str>) -> Vec<u8> {
+    let mut frames = Vec::with_capacity(texts.clone().map(|text| text_frame_size(opening.len() + text.len())).sum());
+    match traceparent.map(|id| format!(r#","traceparent":"{id}"}}"#)) {
+        None => texts.for_each(|text| put_text(&mut frames, &[opening, text])),
+        Some(end) => texts.for_each(|text| {
+            put_text(&mut frames, &[opening, text.strip_suffix(b"}").unwrap_or(text), end.as_bytes()])
+        }),
+    }
+    frames
 }
 
 pub struct Live {
@@ -79,8 +91,13 @@ impl Live {
         let live = Arc::new(Self { mesh, directory, access });
         for topic in [Topic::Deliver, Topic::DeliverAndTell] {
             let this = live.clone();
-            live.mesh.serve_bytes(topic, move |_, bundle, reply| this.pass_on(&bundle, reply));
+            live.mesh.serve_bytes(topic, move |from, bundle, reply| this.pass_on(from, &bundle, None, reply));
         }
+        let this = live.clone();
+        live.mesh.serve_bytes(Topic::DeliverTraced, move |from, body, reply| {
+            let (traceparent, bundle) = body.split_at_checked(TRACEPARENT_BYTES).unwrap_or_default();
+            this.pass_on(from, bundle, str::from_utf8(traceparent).ok(), reply);
+        });
         live
     }
 
@@ -110,8 +127,31 @@ impl Live {
         self.mesh.call_bytes(to.node, topic, &[&bundle.0], Some(Box::new(|answer| receipt(answer.map(drop)))));
     }
 
-    fn pass_on(&self, bundle: &Bytes, reply: Reply) {
-        let Some(Unpacked { key, sender: (from, generation, id), frames }) = Bundle::unpack(bundle) else {
+    /// The same, as a span with this parent or else as a new trace. The messages must have no `traceparent`: the
+    /// recipient's node gives them that of its own span.
+    pub fn send_traced(
+        &self,
+        to: &Presence,
+        bundle: &Bundle,
+        (parent, count): (Option<&str>, usize),
+        receipt: impl FnOnce(Result<()>) + Send + 'static,
+    ) {
+        let step = Step::send(to.id().as_str(), to.address.node != self.mesh.me(), parent);
+        step.count("messaging.batch.message_count", count);
+        let Some(traceparent) = step.traceparent().map(str::to_owned) else {
+            return self.send(to.address, bundle, true, receipt);
+        };
+        let answered = move |answer: Result<Bytes>| receipt(answer.map(drop).inspect_err(|error| step.fail(error)));
+        self.mesh.call_bytes(
+            to.address.node,
+            Topic::DeliverTraced,
+            &[traceparent.as_bytes(), &bundle.0],
+            Some(Box::new(answered)),
+        );
+    }
+
+    fn pass_on(&self, node: NodeId, bundle: &[u8], traceparent: Option<&str>, reply: Reply) {
+        let Some(Unpacked { key, sender: (from, generation, id), opening, texts }) = Bundle::unpack(bundle) else {
             return reply.send(Err(mesh::misunderstood()));
         };
         // What was held up on a socket that its agent has left must not arrive behind what the agent has sent since.
@@ -121,7 +161,15 @@ impl Live {
         let address = Address { node: self.mesh.me(), key };
         match &self.directory.at(address) {
             Some(presence) if let Some(seat) = &presence.seat => {
-                seat.outbox.deliver(frames, Box::new(|written| reply.send(written.map(|()| &[][..]))));
+                let step = traceparent
+                    .map(|parent| Box::new(Step::deliver(presence.id().as_str(), node != address.node, Some(parent))));
+                let frames = frames(opening, texts, step.as_ref().and_then(|step| step.traceparent()));
+                let written = move |written: Result<()>| {
+                    reply.send(
+                        written.map(|()| &[][..]).inspect_err(|error| step.iter().for_each(|step| step.fail(error))),
+                    )
+                };
+                seat.outbox.deliver(frames, Box::new(written));
                 self.directory.show_receiving(presence);
             }
             _ => reply.send(Err(unknown_address(address))),

@@ -14,7 +14,7 @@ pub struct Dev {
     #[arg(long)]
     demo: bool,
     #[command(flatten)]
-    settings: Settings,
+    pub settings: Settings,
 }
 
 impl Dev {

@@ -7,6 +7,7 @@ mod audit;
 mod connect;
 mod demo;
 mod dev;
+mod health;
 mod inspection;
 mod model;
 mod policy;
@@ -20,11 +21,12 @@ mod task;
 mod token;
 mod user;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use clap::{Command as Definition, CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
-use tracing_subscriber::EnvFilter;
+
+use crate::telemetry::Telemetry;
 
 /// A router that AI agents join over one WebSocket.
 ///
@@ -42,6 +44,8 @@ enum Command {
     Dev(dev::Dev),
     /// Runs one node as configured
     Serve(crate::node::Settings),
+    /// Asks the node on this machine whether it is ready, and exits with 1 if not
+    Health(health::Health),
     /// Lists the agents
     Agents(agents::Agents),
     /// Gives an agent a task, and prints its answer as it comes
@@ -98,12 +102,17 @@ pub fn main() -> ExitCode {
 fn run() -> anyhow::Result<()> {
     read_dotenv()?;
     let command = parse()?.command;
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("a2a_router=info"));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
     let runtime = runtime()?;
     let outcome = runtime.block_on(async {
-        match command {
+        let node = match &command {
+            Command::Dev(dev::Dev { settings, .. }) | Command::Serve(settings) => {
+                Some((&settings.telemetry, settings.name(settings.listen.port())))
+            }
+            _ => None,
+        };
+        let telemetry = Telemetry::start(node)?;
+        let outcome = match command {
+            Command::Health(health) => health.run().await,
             Command::Dev(dev) => dev.run().await,
             Command::Serve(settings) => serve::run(settings).await,
             Command::Agents(agents) => agents.run().await,
@@ -120,7 +129,9 @@ fn run() -> anyhow::Result<()> {
             Command::Quota(quota) => quota.run().await,
             Command::Inspection(inspection) => inspection.run().await,
             Command::Audit(audit) => audit.run().await,
-        }
+        };
+        telemetry.stop().await;
+        outcome
     });
     runtime.shutdown_background();
     outcome

@@ -11,13 +11,14 @@ use super::{Decision, index::Indexed, mind::State, ranking, team};
 use crate::{
     access::Action,
     model::{
-        AgentId, Error, Result,
+        AgentId, DECISION_AGENT, Error, Result,
         advice::{Advice, Hit, Ranker},
         catalog::Kind,
         excerpt, limits,
         user::Identity,
     },
     registry::Item,
+    telemetry::{Role, Step},
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,6 +30,7 @@ pub struct Question {
     pub except: Vec<AgentId>,
     /// How long the asker waits.
     pub patience: Duration,
+    pub traceparent: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -56,7 +58,11 @@ impl Decision {
         if !self.election.leads() {
             return Ok(None);
         }
-        let Ok(_place) = self.places.try_acquire() else { return Ok(Some(Err(flooded()))) };
+        let step = Step::new(Role::Server, "rank", question.traceparent.as_deref(), false)
+            .with("gen_ai.agent.id", DECISION_AGENT);
+        let Ok(_place) = self.places.try_acquire().inspect_err(|_| step.fail(&flooded())) else {
+            return Ok(Some(Err(flooded())));
+        };
         let (asked, question) = (Instant::now(), Arc::new(question));
         let answer = loop {
             let (this, question) = (self.clone(), question.clone());
@@ -71,7 +77,7 @@ impl Decision {
             }
         };
         self.mind.wake.notify_one();
-        Ok(self.election.leads().then_some(answer))
+        Ok(self.election.leads().then_some(answer.inspect_err(|error| step.fail(error))))
     }
 
     fn rank(&self, state: &State, Question { asker, text, limit, among, except, .. }: &Question) -> Result<Answer> {

@@ -189,5 +189,6 @@ fn question(asker: &Identity, text: &str, limit: usize, among: Among) -> Result<
         among,
         except: Vec::new(),
         patience: ANSWER_WAIT,
+        traceparent: crate::telemetry::traceparent(),
     })
 }

@@ -56,7 +56,7 @@ impl Decision {
                     metadata: None,
                 },
             );
-            tokio::spawn(async move {
+            tokio::spawn(crate::telemetry::within(started.task.traceparent.clone(), async move {
                 let report = match this.advise(&asker, project, None).await {
                     Err(error) => Report::Finish(Err(error.message)),
                     Ok(advice) => {
@@ -67,7 +67,7 @@ impl Decision {
                     }
                 };
                 tasks.report(&id, by, report).await
-            });
+            }));
             Ok(started)
         }
     }

@@ -30,6 +30,7 @@ use crate::{
     },
     queue::{Batcher, Listeners},
     store::Store,
+    telemetry::METRICS,
 };
 
 pub enum Event {
@@ -180,6 +181,12 @@ impl Directory {
         table.remote_down.iter().filter_map(|id| table.agents.get(id)).map(|entry| entry.profile.clone()).collect()
     }
 
+    /// How many agents are registered, and how many are online.
+    pub fn sizes(&self) -> [usize; 2] {
+        let table = self.table.read();
+        [table.agents.len(), table.online.len()]
+    }
+
     pub fn profiles(&self) -> Vec<Arc<Profile>> {
         self.table.read().agents.values().map(|entry| entry.profile.clone()).collect()
     }
@@ -204,6 +211,11 @@ impl Directory {
         for event in &events {
             if let Event::Down(presence) = event {
                 self.fell(presence);
+            }
+            match event {
+                Event::Up(presence) if presence.seat.is_some() => _ = METRICS.local_agents.inc(),
+                Event::Down(presence) if presence.seat.is_some() => _ = METRICS.local_agents.dec(),
+                _ => {}
             }
             self.events.tell(event);
         }

@@ -74,6 +74,8 @@ pub struct Arrival {
     /// The stream that was running is over. Whatever it had not confirmed is in doubt.
     pub ended: bool,
     pub began: bool,
+    /// The peer has seen a gap, and what it lacks is to be sent again.
+    pub resends: bool,
     pub bytes: Bytes,
 }
 
@@ -179,7 +181,8 @@ impl Link {
             (self.confirmed, self.sent) = (header.received, self.sent.max(header.received));
             self.since_progress = Duration::ZERO;
         }
-        if header.gap == Some(self.round) {
+        arrival.resends = header.gap == Some(self.round);
+        if arrival.resends {
             (self.sent, self.round) = (self.confirmed, self.round.wrapping_add(1));
         }
 

@@ -124,6 +124,11 @@ impl Mesh {
         self.peers.read().values().filter(|peer| peer.state.lock().link.is_up()).map(|peer| peer.id).collect()
     }
 
+    /// The bytes that other nodes have yet to confirm.
+    pub fn backlog(&self) -> usize {
+        self.peers.read().values().map(|peer| peer.state.lock().link.backlog()).sum()
+    }
+
     /// Whether whoever calls `node` at full speed should pause.
     pub fn is_congested(&self, node: NodeId) -> bool {
         self.peer(node).is_some_and(|peer| peer.is_congested())
@@ -218,6 +223,9 @@ impl Mesh {
         let mut reader = peer.inbound.lock();
         let mut state = peer.state.lock();
         let mut arrival = state.link.receive(header, batch);
+        if arrival.resends {
+            crate::telemetry::METRICS.resends.inc();
+        }
         let epoch = state.link.epoch();
         if state.link.is_pressing() {
             peer.hasten(&mut state, Haste::Now);

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{AgentId, Code, TaskId, Timestamp, catalog::Kind, json::Json, user::Identity};
+use super::{AgentId, Code, TaskId, Timestamp, catalog::Kind, user::Identity};
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -49,7 +49,7 @@ impl Deed {
     }
 
     pub fn refused(self, code: Code) -> Self {
-        Self { outcome: Json::of(&code).as_text().unwrap_or_default(), ..self }
+        Self { outcome: code.name(), ..self }
     }
 }
 

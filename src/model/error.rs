@@ -41,6 +41,10 @@ pub enum Code {
 }
 
 impl Code {
+    pub fn name(self) -> String {
+        super::json::Json::of(&self).as_text().unwrap_or_default()
+    }
+
     pub fn because(self, message: impl Into<String>) -> Error {
         Error { code: self, message: message.into(), retry_after_ms: None }
     }

@@ -85,6 +85,7 @@ pub enum Frame<'a> {
         result: Option<Json>,
         error: Option<String>,
         artifacts: Option<&'a [Artifact]>,
+        traceparent: Option<&'a str>,
     },
 }
 

@@ -29,7 +29,10 @@ pub struct TaskRecord {
     /// Whether it waits for an agent that is offline.
     pub durable: bool,
     pub timeout_ms: Option<u64>,
+    /// That of the task's own span if it has one, and else the caller's.
     pub traceparent: Option<String>,
+    /// If it has a span, that of the span's parent.
+    pub span_parent: Option<String>,
     pub suggestions: Option<Vec<Candidate>>,
     pub created_at: Timestamp,
 
@@ -95,6 +98,7 @@ impl TaskRecord {
             durable: false,
             timeout_ms: None,
             traceparent: None,
+            span_parent: None,
             suggestions: None,
             created_at: now,
             state: TaskState::Submitted,

@@ -15,7 +15,7 @@ pub use access_settings::rate;
 use anyhow::{Context, bail};
 use futures_util::future::OptionFuture;
 use membership::Membership;
-pub use settings::{DataSettings, ModelSettings, Settings, StoreSettings, span};
+pub use settings::{DataSettings, ModelSettings, Settings, StoreSettings, address, span};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -78,7 +78,7 @@ impl Node {
         let listener = api::bind(settings.listen).with_context(|| format!("cannot listen on {}", settings.listen))?;
         let (address, store) = (listener.local_addr()?, settings.store.open().await?);
         let host = gethostname::gethostname().display().to_string();
-        let name = settings.node_name.clone().unwrap_or_else(|| format!("{host}:{}", address.port()));
+        let name = settings.name(address.port());
         let services = wire(&settings, mode, me, &name, &cluster, &store)?;
         services.access.open().await?;
         services.directory.open().await?;
@@ -91,9 +91,13 @@ impl Node {
             // Its relays reach the node on loopback, for which its certificate is not made.
             let plain = api::bind((Ipv4Addr::LOCALHOST, 0).into())?;
             own = plain.local_addr()?;
-            tokio::spawn(api::serve(api.clone(), plain, None));
+            tokio::spawn(api::serve(api.routes(), plain, None));
         }
-        tokio::spawn(api::serve(api.clone(), listener, tls));
+        tokio::spawn(api::serve(api.routes(), listener, tls));
+        if let Some(address) = settings.telemetry.metrics_listen {
+            let listener = api::bind(address).with_context(|| format!("cannot serve metrics on {address}"))?;
+            tokio::spawn(api::serve(api::metrics::routes(api.clone(), store.clone()), listener, None));
+        }
         Ok(Self {
             api: api.clone(),
             address,
@@ -106,12 +110,7 @@ impl Node {
 
     /// Where this process can reach the node.
     pub fn own_url(&self) -> String {
-        let host = match self.own.ip() {
-            IpAddr::V4(any) if any.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
-            IpAddr::V6(any) if any.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
-            host => host,
-        };
-        format!("http://{}", SocketAddr::new(host, self.own.port()))
+        format!("http://{}", reachable(self.own))
     }
 
     /// Joins the cluster, calls `ready`, serves until `stop`, and drains.
@@ -151,6 +150,16 @@ impl Node {
         };
         _ = timeout(FAREWELL, farewell).await;
     }
+}
+
+/// Where this machine reaches what listens at `address`.
+pub fn reachable(address: SocketAddr) -> SocketAddr {
+    let host = match address.ip() {
+        IpAddr::V4(any) if any.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(any) if any.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
+        host => host,
+    };
+    SocketAddr::new(host, address.port())
 }
 
 fn wire(

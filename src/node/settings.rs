@@ -168,12 +168,18 @@ pub struct Settings {
     #[command(flatten)]
     pub guard: super::access_settings::Guard,
     #[command(flatten)]
+    pub telemetry: crate::telemetry::TelemetrySettings,
+    #[command(flatten)]
     pub model: ModelSettings,
     #[command(flatten)]
     pub store: StoreSettings,
 }
 
 impl Settings {
+    pub fn name(&self, port: u16) -> String {
+        self.node_name.clone().unwrap_or_else(|| format!("{}:{port}", gethostname::gethostname().display()))
+    }
+
     pub fn redis_url(&self) -> Option<&str> {
         given(self.redis_url.as_deref())
     }
@@ -184,7 +190,7 @@ fn given(value: Option<&str>) -> Option<&str> {
     value.map(str::trim).filter(|value| !value.is_empty())
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let mut found =
         std::net::ToSocketAddrs::to_socket_addrs(text).map_err(|_| "expected a host and port, like 127.0.0.1:3000")?;
     found.clone().find(SocketAddr::is_ipv4).or_else(|| found.next()).ok_or("the host has no address")

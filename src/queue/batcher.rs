@@ -12,7 +12,10 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::model::{Error, Result};
+use crate::{
+    model::{Error, Result},
+    telemetry::METRICS,
+};
 
 const BATCH_JOBS: usize = 1000;
 /// With one job of the largest size, a batch still fits in a MongoDB command.
@@ -53,8 +56,12 @@ impl<K: Hash + Eq + Clone + Send + 'static, J: Job, R: Send + 'static> Batcher<K
         let (answer, answered) = oneshot::channel();
         match self.0.lock().entry(key.clone()) {
             Entry::Occupied(queue) if queue.get().len() >= QUEUED_JOBS => drop(answer),
-            Entry::Occupied(mut queue) => queue.get_mut().push_back((job, answer)),
+            Entry::Occupied(mut queue) => {
+                METRICS.queued_jobs.inc();
+                queue.get_mut().push_back((job, answer));
+            }
             Entry::Vacant(slot) => {
+                METRICS.queued_jobs.inc();
                 slot.insert(VecDeque::from([(job, answer)]));
                 let (batcher, service) = (Self(self.0.clone()), service.clone());
                 tokio::spawn(async move {
@@ -88,6 +95,7 @@ impl<K: Hash + Eq + Clone + Send + 'static, J: Job, R: Send + 'static> Batcher<K
             bytes <= BATCH_BYTES
         });
         let count = fitting.count().max(1);
+        METRICS.queued_jobs.dec_by(count as i64);
         Some(queue.drain(..count).unzip())
     }
 }

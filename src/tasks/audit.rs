@@ -30,8 +30,7 @@ pub fn record(trail: &Trail, Commit { task, after }: &Commit) {
                 trail.record(deed(if event.number == 1 { "task.start" } else { "task.followup" }, task))
             }
             (_, Some(status)) if status.state.is_terminal() => {
-                let outcome = status.state.name().trim_start_matches("TASK_STATE_").to_lowercase();
-                trail.record(Deed { outcome, ..deed("task.end", task) });
+                trail.record(Deed { outcome: status.state.word(), ..deed("task.end", task) });
             }
             _ => {}
         }

@@ -24,6 +24,7 @@ use crate::{
     },
     queue::Job,
     store::{Store, TaskQuery},
+    telemetry::Step,
 };
 
 const TAKEN_AT_ONCE: usize = 500;
@@ -300,6 +301,9 @@ impl Desk<'_> {
             let source = if *number <= before.events { before } else { &task };
             let event = self.log.events(source, number - 1).await?.into_iter().next();
             if let Some(EventKind::Asked { message, extras, .. }) = event.map(|event| event.kind) {
+                let crossed = task.watchers.first() != Some(&self.presence.address.node);
+                let step = Step::deliver(self.presence.id().as_str(), crossed, task.traceparent.as_deref())
+                    .with("a2a.task.id", &task.id);
                 self.seat.outbox.send(&Frame::TaskStart {
                     target: self.presence.id(),
                     task: text_of(&message.parts),
@@ -315,7 +319,7 @@ impl Desk<'_> {
                         agent_id: task.requester.as_ref().map(|from| &from.agent.id),
                     },
                     suggestions: suggestions.as_deref(),
-                    traceparent: task.traceparent.as_deref(),
+                    traceparent: step.traceparent(),
                 });
             }
         }

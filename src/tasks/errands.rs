@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
+use futures_util::{TryFutureExt, future::Either};
 use parking_lot::Mutex;
 
 use super::{
@@ -15,6 +16,7 @@ use crate::{
     model::{Address, Result, TaskId, a2a::TaskState},
     queue::Batcher,
     store::Store,
+    telemetry::Step,
 };
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -50,11 +52,20 @@ impl Desks {
 
     /// Sends an errand to a desk on any node, at once. The answer to [`Errand::List`] is two of its unanswered tasks.
     pub fn send(self: &Arc<Self>, to: Address, errand: Errand) -> impl Future<Output = Result<Vec<TaskId>>> + use<> {
-        use futures_util::future::Either;
         if to.node == self.mesh.me() {
             Either::Left(self.run_here(to, errand))
         } else {
-            Either::Right(self.mesh.call(to.node, Topic::Desk, &(to, errand)))
+            let step = match &errand {
+                Errand::Create(task) | Errand::See(task) if task.span_parent.is_some() => {
+                    Some(Step::send(task.agent.id.as_str(), true, task.traceparent.as_deref()))
+                }
+                _ => None,
+            };
+            Either::Right(
+                self.mesh
+                    .call(to.node, Topic::Desk, &(to, errand))
+                    .inspect_err(move |error| step.iter().for_each(|step| step.fail(error))),
+            )
         }
     }
 

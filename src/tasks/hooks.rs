@@ -26,6 +26,7 @@ use crate::{
         task::{Event, Hook, TaskRecord},
     },
     store::{Store, TaskQuery},
+    telemetry::{Role, Step, trace_id_of},
 };
 
 const POST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -87,7 +88,12 @@ impl Couriers {
                 Ok(true) => last.number,
                 Ok(false) => return,
                 Err(error) => {
-                    tracing::warn!("gave up a webhook of task {}: {error}", follower.task().id);
+                    let task = follower.task();
+                    tracing::warn!(
+                        trace_id = trace_id_of(task.traceparent.as_deref()),
+                        "gave up a webhook of task {}: {error}",
+                        task.id
+                    );
                     u64::MAX
                 }
             };
@@ -140,9 +146,15 @@ impl Couriers {
         {
             request = request.header("authorization", format!("{} {credentials}", given.scheme));
         }
-        match request.body(body.get().to_owned()).send().await.map_err(outbound::failure)?.status() {
-            status if status.is_success() => Ok(()),
-            status => Err(Error::unavailable(format!("it answered {status}"))),
-        }
+        let step = Step::new(Role::Client, "POST webhook", task.traceparent.as_deref(), false)
+            .with("http.request.method", "POST");
+        let request = step.traceparent().into_iter().fold(request, |request, id| request.header("traceparent", id));
+        let post = async {
+            match request.body(body.get().to_owned()).send().await.map_err(outbound::failure)?.status() {
+                status if status.is_success() => Ok(()),
+                status => Err(Error::unavailable(format!("it answered {status}"))),
+            }
+        };
+        step.run(post).await
     }
 }

@@ -8,6 +8,7 @@ mod follow;
 mod hooks;
 mod lifecycle;
 mod log;
+mod measures;
 mod read;
 mod relay;
 mod reports;
@@ -111,7 +112,7 @@ impl Tasks {
         tasks.mesh.events.add(move |_| this.missed_news.notify_one());
         let access = tasks.access.clone();
         tasks.on_commit(move |commit| audit::record(&access.audit, commit));
-        tasks.on_commit(|commit| _ = crate::telemetry::METRICS.tasks.inc_by((commit.after == 0).into()));
+        tasks.on_commit(measures::record);
         tokio::spawn(tasks.clone().keep_fresh());
         tasks
     }

@@ -27,6 +27,7 @@ use crate::{
     queue::{Batcher, Job},
     socket::Outbox,
     store::{Store, TaskQuery},
+    telemetry::Step,
 };
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -188,7 +189,18 @@ impl Relays {
         }
         let whole = self.log.snapshot(&task, task.events).await?;
         let Outcome { result, error, artifacts } = Outcome::of(&whole);
-        to.outbox.send(&Frame::TaskFinish { about, state: task.state, result, error, artifacts });
+        let crossed = task.holder.is_some_and(|holder| holder.address.node != self.mesh.me());
+        let step = Step::deliver(requester.map_or("result", |id| id.as_str()), crossed, task.traceparent.as_deref())
+            .with("a2a.task.id", &task.id);
+        to.outbox.send(&Frame::TaskFinish {
+            about,
+            state: task.state,
+            result,
+            error,
+            artifacts,
+            traceparent: step.traceparent(),
+        });
+        drop(step);
         if requester.is_some() && task.owed_to().is_some() {
             if !to.outbox.read_by_client().await {
                 return Ok(Some(false));

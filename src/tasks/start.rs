@@ -180,12 +180,14 @@ impl Tasks {
         let requester =
             |from: &Arc<Presence>| Requester { agent: from.profile.key(), address: from.address, informed: false };
         let context = self.context(&profile.key(), new.context_id, &new.caller).await?;
+        let span = new.traceparent.as_deref().and_then(telemetry::reserve_span);
         let task = TaskRecord {
             requester: new.requester.as_ref().map(requester),
             key,
             durable: new.durable,
             timeout_ms: new.timeout_ms,
-            traceparent: new.traceparent,
+            span_parent: new.traceparent.clone().filter(|_| span.is_some()),
+            traceparent: span.or(new.traceparent),
             suggestions: new.suggestions,
             watchers: vec![self.mesh.me()],
             ..TaskRecord::new(id, context, profile.key(), profile.owner.clone(), new.caller)

@@ -1,20 +1,35 @@
-//! The trace that the work in hand belongs to.
+//! Logs, traces and metrics. None of them ever holds content.
 
+mod export;
 mod metrics;
+mod setup;
+mod step;
 
-pub use metrics::METRICS;
+pub use export::{record_long_span, reserve_span};
+pub use metrics::{METRICS, Metrics, Readings};
+pub use opentelemetry::KeyValue;
+pub use setup::{Telemetry, TelemetrySettings};
+pub use step::{Role, Step, is_recorded, samples_message};
+use tracing::{Instrument, Span};
 
 tokio::task_local! {
     static TRACEPARENT: Option<String>;
 }
 
-/// Runs one command or request. `traceparent` must be well-formed.
+/// Runs one command or request, so that its logs and audit entries name its trace. `traceparent` must be well-formed.
 pub fn within<F: Future>(traceparent: Option<String>, work: F) -> impl Future<Output = F::Output> {
-    TRACEPARENT.scope(traceparent, work)
+    let logged = trace_id_of(traceparent.as_deref())
+        .map_or(Span::none(), |id| tracing::info_span!(parent: None, "trace", trace_id = %id));
+    TRACEPARENT.scope(traceparent, work.instrument(logged))
 }
 
 pub fn during<T>(traceparent: Option<String>, work: impl FnOnce() -> T) -> T {
     TRACEPARENT.sync_scope(traceparent, work)
+}
+
+/// That of the work in hand.
+pub fn traceparent() -> Option<String> {
+    TRACEPARENT.try_with(Clone::clone).ok()?
 }
 
 pub fn trace_id_of(traceparent: Option<&str>) -> Option<String> {
@@ -22,5 +37,5 @@ pub fn trace_id_of(traceparent: Option<&str>) -> Option<String> {
 }
 
 pub fn trace_id() -> Option<String> {
-    TRACEPARENT.try_with(|traceparent| trace_id_of(traceparent.as_deref())).ok()?
+    trace_id_of(traceparent().as_deref())
 }

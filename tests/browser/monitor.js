@@ -34,6 +34,9 @@ export function monitor() {
     await peer.call('a2a.agent.free', { target: to, note: marked('note') });
     await peer.call('a2a.processing.start', { from, target: to, task: marked('work') });
     for (const word of ['hello', 'file', 'note', 'work']) await see(chat, marked(word));
+    // The first `state` after a reload may be that of a screen with no token.
+    await page.reload();
+    await see(chat, marked('hello'));
     await see(panel(page, 'Agents'), 'Working');
     await page.getByRole('img', { name: `${from} → ${to}` }).waitFor({ state: 'attached' });
     for (const rate of ['Messages/s', 'Tasks/s']) await see(panel(page, rate), /peak [1-9]/);

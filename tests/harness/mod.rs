@@ -1,5 +1,6 @@
 //! Starts routers for a test, and talks to them.
 
+pub mod collector;
 mod peer;
 pub mod programs;
 

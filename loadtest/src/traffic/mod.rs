@@ -14,7 +14,7 @@ use dialect::Wire;
 pub use dialect::{System, Target};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use talker::{Shared, Talker, histogram};
 use testbed::Process;
 use tokio::{sync::mpsc, task::JoinSet, time::sleep};
@@ -23,7 +23,7 @@ const WARM_UP: Duration = Duration::from_secs(1);
 /// After the last send, what has not come within this long of anything else counts as lost.
 const QUIET: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Load {
     pub sockets: usize,
@@ -65,7 +65,7 @@ impl Load {
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Sample {
     pub seconds: f64,
@@ -85,7 +85,7 @@ impl Sample {
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
     /// After the warm-up.
@@ -93,6 +93,8 @@ pub struct Outcome {
     pub timeline: Vec<Sample>,
     /// Of all the servers together, for each delivered message.
     pub cpu_us: Option<f64>,
+    /// The same for each server, in the order given.
+    pub cpu_us_each: Vec<f64>,
     pub sent: u64,
     pub received: u64,
     /// Neither delivered nor refused.
@@ -186,7 +188,7 @@ impl Crowd {
 
 async fn measure(shared: &Shared, servers: &[&Process], progress: &mut impl FnMut(&Sample)) -> Result<Outcome> {
     let take = || std::mem::replace(&mut shared.tally.lock().latency, histogram());
-    let cpu = || servers.iter().map(|server| server.cpu()).sum::<Result<Duration>>();
+    let cpu = || servers.iter().map(|server| server.cpu()).collect::<Result<Vec<Duration>>>();
     sleep(WARM_UP).await;
     take();
     let (began, cpu_before, mut all, mut timeline) = (Instant::now(), cpu()?, histogram(), Vec::new());
@@ -201,7 +203,7 @@ async fn measure(shared: &Shared, servers: &[&Process], progress: &mut impl FnMu
         timeline.push(sample);
         all += latency;
     }
-    let (span, spent) = (began.elapsed(), cpu()? - cpu_before);
+    let (span, cpu_after) = (began.elapsed(), cpu()?);
     shared.sending.store(false, Relaxed);
     let (mut open, mut changed) = (i64::MAX, Instant::now());
     while open > 0 && changed.elapsed() < QUIET {
@@ -215,8 +217,11 @@ async fn measure(shared: &Shared, servers: &[&Process], progress: &mut impl FnMu
             changed = Instant::now();
         }
     }
-    let cpu_us = (!servers.is_empty()).then(|| spent.as_secs_f64() * 1e6 / all.len() as f64);
-    Ok(Outcome { overall: Sample::of(&all, span, span.as_secs_f64()), timeline, cpu_us, ..Outcome::default() })
+    let spent = cpu_after.into_iter().zip(cpu_before).map(|(after, before)| (after - before).as_secs_f64());
+    let cpu_us_each: Vec<f64> = spent.map(|seconds| seconds * 1e6 / all.len() as f64).collect();
+    let cpu_us = (!servers.is_empty()).then(|| cpu_us_each.iter().sum::<f64>());
+    let overall = Sample::of(&all, span, span.as_secs_f64());
+    Ok(Outcome { overall, timeline, cpu_us, cpu_us_each, ..Outcome::default() })
 }
 
 /// Has the agents send in turn, at evenly spaced times. Timers are too coarse for that, so it spins when one is near.
@@ -228,7 +233,11 @@ async fn pace(shared: Arc<Shared>, rate: f64, talkers: Vec<mpsc::Sender<(usize, 
         while let Some(left) = due.checked_duration_since(Instant::now()) {
             match left.checked_sub(TIMER_SLACK) {
                 Some(long) => sleep(long).await,
-                None => tokio::task::yield_now().await,
+                None => {
+                    // Another generator, or a proxy, may be waiting for this core.
+                    std::thread::yield_now();
+                    tokio::task::yield_now().await;
+                }
             }
         }
         let agent = number / talkers.len() % shared.load.agents_per_socket;

@@ -23,6 +23,7 @@ use crate::{
     },
     store::Listing,
     tasks::{NewTask, Tasks},
+    telemetry::{self, Step},
 };
 
 const PAGE: std::ops::RangeInclusive<usize> = 1..=100;
@@ -63,13 +64,20 @@ impl Call {
         Ok(Self { api, who, agent, dialect, key, traceparent, extensions })
     }
 
-    pub async fn perform(self, operation: Operation, params: Json) -> Result<Answer> {
+    pub async fn perform(mut self, operation: Operation, params: Json) -> Result<Answer> {
         let (dialect, _in_progress) = (self.dialect, self.api.calls.token());
         let params = dialect.read_request(operation, params);
         if !params.get().starts_with('{') {
             return Err(Error::field("params", "must be an object"));
         }
-        Ok(match self.dispatch(operation, params.get()).await? {
+        let (name, opens) = (operation.name(false), matches!(operation, Operation::Send | Operation::Stream));
+        let step = Step::new(telemetry::Role::Server, name, self.traceparent.as_deref(), opens);
+        let step = step
+            .with("rpc.system.name", "a2a")
+            .with("rpc.method", name)
+            .with("gen_ai.agent.id", self.agent.profile.id());
+        self.traceparent = step.traceparent().map(str::to_owned);
+        Ok(match step.run(self.dispatch(operation, params.get())).await? {
             Answer::One(answer) => Answer::One(dialect.write_answer(operation, answer)),
             Answer::Stream(events) => {
                 Answer::Stream(events.map(move |event| Ok(dialect.write_answer(operation, event?))).boxed())

@@ -20,6 +20,7 @@ use crate::{
         json, limits,
     },
     registry::Search,
+    telemetry::{Role, Step},
 };
 
 const FOUND_AT_ONCE: usize = 50;
@@ -94,5 +95,6 @@ pub async fn advise(State(api): State<Arc<Api>>, caller: Caller, request: Reques
     let (who, (head, body)) = (caller.required()?, request.into_parts());
     let Project { project, limit } = json::parse(&read_body(&head, body, limits::FRAME_BYTES).await?, "")?;
     api.services.check_advice(&who)?;
-    api.services.decision.advise(&who, project, limit).await.map(Json)
+    let step = Step::new(Role::Server, "POST /api/advice", super::traceparent(&head).as_deref(), true);
+    step.run(api.services.decision.advise(&who, project, limit)).await.map(Json)
 }

@@ -26,7 +26,10 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Api, http::Caller, openapi::Routes};
-use crate::model::{Result, excerpt, json, limits, user::Identity};
+use crate::{
+    model::{Result, excerpt, json, limits, user::Identity},
+    telemetry::{Role, Step},
+};
 
 const INSTRUCTIONS: &str = "This router connects AI agents. Find an agent with `search`, or a team for a whole project \
     with `advise`, and give it work with `send_task`. A task that is still running can be picked up later with `get_task`. \
@@ -77,15 +80,26 @@ fn result(outcome: Result<impl Serialize>) -> CallToolResult {
     }
 }
 
+fn step(tool: &str, parent: Option<&str>) -> Step {
+    let step =
+        Step::new(Role::Server, format_args!("tools/call {tool}"), parent, matches!(tool, "send_task" | "advise"));
+    step.with("mcp.method.name", "tools/call")
+        .with("gen_ai.operation.name", "execute_tool")
+        .with("gen_ai.tool.name", tool)
+}
+
 macro_rules! tools {
     ($($name:literal, $only_reads:literal, $module:ident::$handler:ident($arguments:ident), $description:literal;)*) => {
         fn tools() -> Vec<Tool> {
             vec![$(describe::<$module::$arguments>($name, $description, $only_reads),)*]
         }
 
-        async fn perform(call: Call, name: &str, arguments: &str) -> Option<CallToolResult> {
+        async fn perform(call: Call, name: &str, arguments: &str, traceparent: Option<&str>) -> Option<CallToolResult> {
             match name {
-                $($name => Some(result(async { $module::$handler(call, json::parse(arguments, "")?).await }.await)),)*
+                $($name => {
+                    let work = async { $module::$handler(call, json::parse(arguments, "")?).await };
+                    Some(result(step($name, traceparent).run(work).await))
+                })*
                 _ => None,
             }
         }
@@ -133,7 +147,7 @@ impl ServerHandler for Server {
         let (arguments, _in_progress) = (json::encode(&request.arguments.unwrap_or_default()), self.0.calls.token());
         let traceparent = context.extensions.get::<Parts>().and_then(super::http::traceparent);
         let call = Call { api: self.0.clone(), who, context };
-        let done = crate::telemetry::within(traceparent, perform(call, &request.name, &arguments)).await;
+        let done = perform(call, &request.name, &arguments, traceparent.as_deref()).await;
         let unknown = || ErrorData::invalid_params(format!("there is no tool `{}`", excerpt(&request.name, 80)), None);
         done.map(Into::into).ok_or_else(unknown)
     }

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::http::request::Parts;
 use rmcp::model::ProgressNotificationParam;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,7 +9,6 @@ use serde_with::skip_serializing_none;
 
 use super::Call;
 use crate::{
-    api::http::traceparent,
     model::{
         AgentId, ContextId, Error, Result, RetryKey, TaskId,
         a2a::{Artifact, Message, Part, Role, TaskState, text_of},
@@ -89,7 +87,7 @@ pub async fn send(call: Call, given: Send) -> Result<Outcome> {
         task_id: given.task_id,
         context_id: given.context_id,
         key: given.idempotency_key,
-        traceparent: call.context.extensions.get::<Parts>().and_then(traceparent),
+        traceparent: crate::telemetry::traceparent(),
         ..NewTask::new(services.callee(&call.who, &given.agent)?, call.who.user.clone(), message)
     };
     call.follow(services.start_task(&call.who, new).await?.task, wait).await

@@ -78,6 +78,11 @@ impl Sockets {
         METRICS.sockets.dec();
     }
 
+    /// The bytes that clients have yet to read.
+    pub fn backlog(&self) -> usize {
+        self.sessions.lock().values().map(|session| session.outbox.backlog()).sum()
+    }
+
     /// Has the sockets whose passes have been revoked close themselves.
     pub fn expel_revoked(&self) {
         self.sessions.lock().values().filter(|session| session.is_revoked()).for_each(|session| session.outbox.wake());

@@ -214,6 +214,11 @@ impl TaskState {
         serde_json::from_value(name.into()).ok()
     }
 
+    /// Like `completed`.
+    pub fn word(self) -> String {
+        self.name().trim_start_matches("TASK_STATE_").to_lowercase()
+    }
+
     pub fn name(self) -> String {
         Json::of(&self).as_text().unwrap_or_default()
     }

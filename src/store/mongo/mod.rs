@@ -130,12 +130,14 @@ impl MongoStore {
         &self,
         call: impl Future<Output = mongodb::error::Result<T>> + Send + 'static,
     ) -> Result<T> {
+        let began = std::time::Instant::now();
         // The driver's futures must not be dropped half-way, so the time-out only stops the waiting.
         let (result, answered) = match tokio::time::timeout(CALL_TIMEOUT, tokio::spawn(call)).await {
             Ok(Ok(Ok(value))) => (Ok(value), true),
             Ok(Ok(Err(error))) => (Err(describe(&error)), !matches!(*error.kind, ErrorKind::ServerSelection { .. })),
             _ => (Err("it did not answer in time".to_owned()), false),
         };
+        crate::telemetry::METRICS.store_seconds.observe(began.elapsed().as_secs_f64());
         let was_healthy = self.healthy.swap(answered, Ordering::Relaxed);
         match &result {
             Err(cause) if was_healthy => tracing::warn!("a MongoDB call failed: {cause}"),

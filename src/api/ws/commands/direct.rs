@@ -3,7 +3,10 @@
 //! The messages of one read that share a sender and a recipient form a run. A run is resolved once, travels as one
 //! record, and has one fate.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Instant,
+};
 
 use super::{
     Call, Done, Work, decision, mail,
@@ -22,7 +25,7 @@ use crate::{
     },
     monitor::{ChatKind, Content},
     socket::put_text,
-    telemetry::METRICS,
+    telemetry::{self, METRICS, Metrics},
 };
 
 /// What a socket keeps of its last live message.
@@ -40,6 +43,9 @@ struct Run {
     ids: Vec<Json>,
     silent: u32,
     samples: Vec<Content>,
+    /// If it is traced, the `traceparent` of its one message, or none if it was drawn by lot.
+    trace: Option<Option<Box<str>>>,
+    timed: Option<Instant>,
 }
 
 pub struct Outgoing<'a> {
@@ -116,44 +122,72 @@ impl<'a> Outgoing<'a> {
     fn open(&mut self, route: Arc<Route>) {
         self.bundle.begin(&route.empty);
         let room = route.ends.as_ref().map_err(Error::clone).and_then(|ends| ends.clearance.room());
-        self.run = Some(Run { route, room, ids: Vec::new(), silent: 0, samples: Vec::new() });
+        self.run = Some(Run {
+            route,
+            room,
+            ids: Vec::new(),
+            silent: 0,
+            samples: Vec::new(),
+            trace: None,
+            timed: Metrics::stopwatch(),
+        });
     }
 
     fn add(&mut self, id: Option<Json>, message: &DirectFrame) {
-        if let Some(route) = self.run.as_ref().filter(|run| matches!(run.room, Ok(0))).map(|run| run.route.clone()) {
+        // A message that its sender traces is a run of its own, and one with any `traceparent` joins no other trace.
+        let is_traced = message.traceparent.is_some_and(telemetry::is_recorded);
+        let stands_apart =
+            |run: &Run| message.traceparent.is_some() && run.count() > 0 && (is_traced || run.trace.is_some());
+        if let Some(route) =
+            self.run.as_ref().filter(|run| matches!(run.room, Ok(0)) || stands_apart(run)).map(|run| run.route.clone())
+        {
             self.flush();
             self.open(route);
         }
         let Some(run) = &mut self.run else { return };
+        if is_traced || (run.count() == 0 && message.traceparent.is_none() && telemetry::samples_message()) {
+            run.trace = Some(message.traceparent.map(Into::into));
+        }
         match id {
             Some(id) => run.ids.push(id),
             None => run.silent += 1,
         }
         if let Ok(room) = &mut run.room {
             *room -= 1;
-            self.bundle.add(&message.rest());
+            self.bundle
+                .add(&DirectFrame { traceparent: message.traceparent.filter(|_| !is_traced), ..*message }.rest());
             if self.session.services().monitor.samples_traffic() {
                 run.samples.push(content(message.text));
             }
         }
+        if is_traced {
+            self.flush();
+        }
     }
 
     pub fn flush(&mut self) {
-        let Some(run) = self.run.take() else { return };
+        let Some(mut run) = self.run.take() else { return };
         let services = self.session.services();
         self.session.unsettled.fetch_add(1, Relaxed);
-        let count = run.ids.len() as u64 + u64::from(run.silent);
+        let count = run.count() as u64;
         let recipient = run.route.ends.as_ref().map_err(Error::clone).and_then(|Ends { from, to, clearance }| {
             if let Err(error) = &run.room {
                 services.access.note_over_quota(&self.session.who()?.through(Some(from.id())), to.id(), count);
                 return Err(error.clone());
             }
             clearance.spend(count);
-            Ok(to.address)
+            Ok((to.address, run.trace.is_some().then(|| to.clone())))
         });
         match recipient {
-            Ok(to) => {
-                services.live.send(to, &self.bundle, !run.ids.is_empty(), |fate| run.settle(fate));
+            Ok((to, traced)) => {
+                match traced.zip(run.trace.take()) {
+                    None => services.live.send(to, &self.bundle, !run.ids.is_empty(), |fate| run.settle(fate)),
+                    Some((to, parent)) => {
+                        services
+                            .live
+                            .send_traced(&to, &self.bundle, (parent.as_deref(), run.count()), |fate| run.settle(fate))
+                    }
+                }
                 self.congested = self.congested.or(services.mesh.is_congested(to.node).then_some(to.node));
             }
             Err(error) => run.settle(Err(error)),
@@ -168,6 +202,10 @@ impl<'a> Outgoing<'a> {
 }
 
 impl Run {
+    fn count(&self) -> usize {
+        self.ids.len() + self.silent as usize
+    }
+
     fn settle(self, fate: Result<()>) {
         let (session, ends, mut answers) = (&self.route.session, self.route.ends.as_ref(), Vec::new());
         let error =
@@ -185,7 +223,8 @@ impl Run {
         if !answers.is_empty() {
             session.outbox.send_frames(answers.into());
         }
-        let count = self.ids.len() + self.silent as usize;
+        let count = self.count();
+        self.timed.iter().for_each(|began| METRICS.delivery_seconds.observe(began.elapsed().as_secs_f64()));
         match &fate {
             Ok(()) => _ = METRICS.messages.inc_by(count as u64),
             Err(fault) => METRICS.error(fault.code, count as u64),
@@ -245,7 +284,7 @@ pub(super) async fn send(call: &Call, deferred: Deferred) -> Result<()> {
         let mut habit = Habit::default();
         let mut outgoing = Outgoing::new(session, &mut habit);
         outgoing.begin(route);
-        outgoing.add(call.ticket.id.clone(), &rewritten(&direct, &text, data.as_ref())?);
+        outgoing.add(call.ticket.id.clone(), &rewritten(call, &text, data.as_ref())?);
         outgoing.flush();
         return Ok(());
     }
@@ -255,13 +294,17 @@ pub(super) async fn send(call: &Call, deferred: Deferred) -> Result<()> {
         to => to.resolve(session, &who)?.profile.clone(),
     };
     access.pass_message(&who, recipient.id(), false, &mut (&mut text, &mut data)).await?;
-    let message = rewritten(&direct, &text, data.as_ref())?;
+    let message = rewritten(call, &text, data.as_ref())?;
     let frame = DirectFrame::opening(from.id().as_str(), from.address, recipient.id()) + &message.rest().concat();
     let sent = mail::Sent { kind: ChatKind::Message, from: Some(&from), to: &recipient };
     mail::post(call, sent, frame, direct.idempotency_key.clone(), || content(message.text)).await
 }
 
 /// The message, with its content as inspection has left it.
-fn rewritten<'a>(direct: &Direct<'a>, text: &'a Json, data: Option<&'a Json>) -> Result<DirectFrame<'a>> {
-    Ok(DirectFrame { text: json::parse(text.get(), "text")?, data: data.map(Json::get), ..DirectFrame::of(direct) })
+fn rewritten<'a>(call: &'a Call, text: &'a Json, data: Option<&'a Json>) -> Result<DirectFrame<'a>> {
+    Ok(DirectFrame {
+        text: json::parse(text.get(), "text")?,
+        data: data.map(Json::get),
+        traceparent: call.ticket.traceparent.as_deref(),
+    })
 }

@@ -21,6 +21,7 @@ use crate::{
         limits,
     },
     monitor::{ChatKind, Content, Parties},
+    telemetry,
 };
 
 /// What was sent, for the chat.
@@ -32,7 +33,7 @@ pub(super) struct Sent<'a> {
 
 impl Sent<'_> {
     fn show(&self, session: &Session, content: impl FnOnce() -> Content) {
-        crate::telemetry::METRICS.messages.inc();
+        telemetry::METRICS.messages.inc();
         let from = self.from.map(|from| &*from.profile);
         let parties = Parties::of(session.who().ok().map(|who| &who.user), from.into_iter().chain([self.to]));
         session.services().monitor.chat(self.kind, [from.map(Profile::id), Some(self.to.id())], parties, content);
@@ -50,12 +51,14 @@ pub(super) async fn deliver_resource(call: &Call, command: ResourceDeliver) -> R
     let text = json::RawText::new(content.get()).map(|text| text.start(limits::STATE_TEXT_CHARS));
     let name = name.map(|name| excerpt(&name, limits::NAME_CHARS).to_owned());
     let content = Content { name, ..Content::text(text.as_deref().unwrap_or(content.get())) };
+    let traced =
+        call.ticket.traceparent.as_deref().filter(|parent| durable != Some(true) && telemetry::is_recorded(parent));
     let frame = json::encode(&Frame::Resource {
         target: &target,
         from: from.as_ref().map(|from| from.id()),
         from_address: from.as_ref().map(|from| from.address),
         resource: &resource,
-        traceparent: call.ticket.traceparent.as_deref(),
+        traceparent: call.ticket.traceparent.as_deref().filter(|_| traced.is_none()),
     });
     if durable == Some(true) {
         let sent = Sent { kind: ChatKind::Resource, from: from.as_deref(), to: &to.profile };
@@ -67,7 +70,8 @@ pub(super) async fn deliver_resource(call: &Call, command: ResourceDeliver) -> R
     let mut bundle = Bundle::new(from.as_deref(), to.address, "");
     bundle.add(&[&frame]);
     session.unsettled.fetch_add(1, Relaxed);
-    call.services().live.send(to.address, &bundle, true, move |fate| {
+    let recipient = to.clone();
+    let settle = move |fate| {
         match fate {
             Ok(()) => {
                 Sent { kind: ChatKind::Resource, from: from.as_deref(), to: &to.profile }.show(&session, || content);
@@ -76,7 +80,11 @@ pub(super) async fn deliver_resource(call: &Call, command: ResourceDeliver) -> R
             Err(error) => session.refuse(&ticket, &error),
         }
         session.unsettled.fetch_sub(1, Relaxed);
-    });
+    };
+    match traced {
+        None => call.services().live.send(recipient.address, &bundle, true, settle),
+        parent => call.services().live.send_traced(&recipient, &bundle, (parent, 1), settle),
+    }
     Ok(())
 }
 

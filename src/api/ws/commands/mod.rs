@@ -23,6 +23,7 @@ use crate::{
     directory::{Entry, Presence},
     model::{AgentId, Result, audit::Deed, catalog, command::Command, user::Identity},
     services::Services,
+    telemetry::{self, Role, Step},
 };
 
 #[expect(clippy::large_enum_variant, reason = "it lives only until it is boxed with its handler")]
@@ -158,8 +159,7 @@ pub(super) fn queue(session: &Arc<Session>, mut ticket: Ticket, work: Work, byte
     ticket.subject = target.or(requester).or(from).cloned();
     let turn = Turn { target: target.cloned(), kind, after_starts: looks || starting, bytes };
     let charge = || session.who().and_then(|who| access.charge_call(who));
-    if let Some(Err(error)) =
-        is_charged(session, &work).then(|| crate::telemetry::during(ticket.traceparent.clone(), charge))
+    if let Some(Err(error)) = is_charged(session, &work).then(|| telemetry::during(ticket.traceparent.clone(), charge))
     {
         return session.refuse(&ticket, &error);
     }
@@ -167,15 +167,28 @@ pub(super) fn queue(session: &Arc<Session>, mut ticket: Ticket, work: Work, byte
     session.enqueue(turn, run(call, work));
 }
 
+/// Whether it begins a trace, when it has no `traceparent`. A live direct message is drawn with its run.
+fn opens_trace(work: &Work) -> bool {
+    match work {
+        Work::Command(Command::ProcessingStart(_) | Command::ChatSend(_) | Command::DecisionAdvise(_)) => true,
+        Work::Command(Command::ResourceDeliver(_)) => telemetry::samples_message(),
+        Work::Direct(direct) => direct.is_for_decision_agent || (direct.durable && telemetry::samples_message()),
+        Work::Command(_) => false,
+    }
+}
+
 /// Each handler gets a box of its own, so that a command takes only as much memory as its own handler needs.
-fn run(call: Call, work: Work) -> futures_util::future::BoxFuture<'static, ()> {
+fn run(mut call: Call, work: Work) -> futures_util::future::BoxFuture<'static, ()> {
+    let step = Step::new(Role::Server, call.ticket.command, call.ticket.traceparent.as_deref(), opens_trace(&work));
+    let step = step.with("rpc.system.name", "a2a-router").with("rpc.method", call.ticket.command);
+    call.ticket.traceparent = step.traceparent().map(str::to_owned);
     macro_rules! handle {
         ($handler:expr) => {
-            Box::pin(crate::telemetry::within(call.ticket.traceparent.clone(), async move {
-                if let Err(error) = $handler.await {
+            Box::pin(async move {
+                if let Err(error) = step.run($handler).await {
                     call.session.refuse(&call.ticket, &error);
                 }
-            }))
+            })
         };
     }
     let command = match work {
