@@ -199,8 +199,12 @@ async fn every_action_on_every_interface_follows_the_same_rules() {
 }
 
 #[tokio::test]
-async fn planted_markers_reach_no_wrong_viewer_no_log_and_no_audit_entry() {
-    let launch = router().args("serve --audit-period 200ms").args(KEY).env("RUST_LOG", "a2a_router=trace");
+async fn planted_markers_reach_no_wrong_viewer_no_log_no_span_and_no_audit_entry() {
+    let collector = collector::Collector::start().await;
+    let launch = collector.of(router()
+        .args("serve --audit-period 200ms --trace-messages 1")
+        .args(KEY)
+        .env("RUST_LOG", "a2a_router=trace"));
     let bed = Bed::on(&shared_mongo().await.uri(), testbed::Redis::start(None).await.unwrap(), 2, launch).await;
     let [home, node] = [&bed.nodes[0], &bed.nodes[1]];
     let made = run(bed.admin("token create user-001")).await;
@@ -263,6 +267,8 @@ async fn planted_markers_reach_no_wrong_viewer_no_log_and_no_audit_entry() {
         seen.push(Peer::connect(node, token, true).await.next("state").await);
     }
     seen.push(attempt(node, Some(ADMIN), "audit", "").await);
+    collector.span(|span| span["name"] == "invoke_agent remote").await;
+    seen.extend(collector.all());
     seen.extend(bed.nodes.iter().map(|node| json!(node.log())));
     for text in seen.iter().map(Value::to_string) {
         assert!(["MARK", "CREDENTIAL", token].iter().all(|marker| !text.contains(marker)), "{text}");
