@@ -13,11 +13,9 @@ use crate::{
     telemetry::Step,
 };
 
-const TRACEPARENT_BYTES: usize = 55;
-
 /// Messages for one address that all open with the same text, which so crosses the bus only once.
 ///
-/// On the bus it is the recipient's key, the sender's address and generation, and then the sender's id, the opening
+/// On the bus it follows a `traceparent`, which may be empty, and is the recipient's key, the sender's address and generation, and then the sender's id, the opening
 /// and the rest of each message, each behind its length.
 #[derive(Default)]
 pub struct Bundle(Vec<u8>);
@@ -91,13 +89,8 @@ impl Live {
         let live = Arc::new(Self { mesh, directory, access });
         for topic in [Topic::Deliver, Topic::DeliverAndTell] {
             let this = live.clone();
-            live.mesh.serve_bytes(topic, move |from, bundle, reply| this.pass_on(from, &bundle, None, reply));
+            live.mesh.serve_bytes(topic, move |from, bundle, reply| this.pass_on(from, &bundle, reply));
         }
-        let this = live.clone();
-        live.mesh.serve_bytes(Topic::DeliverTraced, move |from, body, reply| {
-            let (traceparent, bundle) = body.split_at_checked(TRACEPARENT_BYTES).unwrap_or_default();
-            this.pass_on(from, bundle, str::from_utf8(traceparent).ok(), reply);
-        });
         live
     }
 
@@ -122,35 +115,39 @@ impl Live {
 
     /// The messages arrive once and in the order of these calls, or `receipt` gets an error. `awaited` says that the
     /// sender waits for the receipt, which then travels at once.
-    pub fn send(&self, to: Address, bundle: &Bundle, awaited: bool, receipt: impl FnOnce(Result<()>) + Send + 'static) {
-        let topic = if awaited { Topic::DeliverAndTell } else { Topic::Deliver };
-        self.mesh.call_bytes(to.node, topic, &[&bundle.0], Some(Box::new(|answer| receipt(answer.map(drop)))));
-    }
-
-    /// The same, as a span with this parent or else as a new trace. The messages must have no `traceparent`: the
-    /// recipient's node gives them that of its own span.
-    pub fn send_traced(
+    pub fn send(
         &self,
-        to: &Presence,
+        to: Address,
         bundle: &Bundle,
-        (parent, count): (Option<&str>, usize),
+        awaited: bool,
+        step: Option<Box<Step>>,
         receipt: impl FnOnce(Result<()>) + Send + 'static,
     ) {
-        let step = Step::send(to.id().as_str(), to.address.node != self.mesh.me(), parent);
-        step.count("messaging.batch.message_count", count);
-        let Some(traceparent) = step.traceparent().map(str::to_owned) else {
-            return self.send(to.address, bundle, true, receipt);
+        let topic = if awaited { Topic::DeliverAndTell } else { Topic::Deliver };
+        let trace = step.as_ref().and_then(|step| step.traceparent()).unwrap_or_default().to_owned();
+        let answered = move |answer: Result<Bytes>| {
+            receipt(answer.map(drop).inspect_err(|error| step.iter().for_each(|step| step.fail(error))))
         };
-        let answered = move |answer: Result<Bytes>| receipt(answer.map(drop).inspect_err(|error| step.fail(error)));
         self.mesh.call_bytes(
-            to.address.node,
-            Topic::DeliverTraced,
-            &[traceparent.as_bytes(), &bundle.0],
+            to.node,
+            topic,
+            &[&[trace.len() as u8], trace.as_bytes(), &bundle.0],
             Some(Box::new(answered)),
         );
     }
 
-    fn pass_on(&self, node: NodeId, bundle: &[u8], traceparent: Option<&str>, reply: Reply) {
+    /// The span of a [`Self::send`], with this parent or else in a new trace. Its messages must have no `traceparent`:
+    /// the recipient's node gives them that of its own span.
+    pub fn step(&self, to: &Presence, parent: Option<&str>, count: usize) -> Box<Step> {
+        let step = Step::send(to.id().as_str(), to.address.node != self.mesh.me(), parent);
+        step.count("messaging.batch.message_count", count);
+        step.into()
+    }
+
+    fn pass_on(&self, node: NodeId, body: &[u8], reply: Reply) {
+        let (trace, bundle) =
+            body.split_first().and_then(|(length, rest)| rest.split_at_checked((*length).into())).unwrap_or_default();
+        let traceparent = str::from_utf8(trace).ok().filter(|trace| !trace.is_empty());
         let Some(Unpacked { key, sender: (from, generation, id), opening, texts }) = Bundle::unpack(bundle) else {
             return reply.send(Err(mesh::misunderstood()));
         };

@@ -58,7 +58,7 @@ impl Peer {
 
     pub fn call(&self, topic: Topic, body: &[&[u8]], answered: Option<Answered>) {
         let mut state = self.state.lock();
-        let is_live = matches!(topic, Topic::Deliver | Topic::DeliverAndTell | Topic::DeliverTraced);
+        let is_live = matches!(topic, Topic::Deliver | Topic::DeliverAndTell);
         if !state.link.is_up() || (is_live && state.link.backlog() > BACKLOG_LIMIT) {
             drop(state);
             return answered.into_iter().for_each(|answered| answered(Err(unreachable())));

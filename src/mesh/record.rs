@@ -27,11 +27,9 @@ pub enum Topic {
     Troubles = 14,
     Usage = 15,
     Pulse = 16,
-    /// As `DeliverAndTell`, behind a `traceparent`.
-    DeliverTraced = 17,
 }
 
-pub const TOPICS: usize = 18;
+pub const TOPICS: usize = 17;
 
 #[derive(Debug, PartialEq)]
 pub struct Record {

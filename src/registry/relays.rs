@@ -74,7 +74,8 @@ impl Relays {
                     !is_hopeless
                 });
                 let restarts = futures_util::stream::iter(down).map(|profile| this.restart(profile));
-                let failures = restarts.buffer_unordered(STARTED_AT_ONCE).filter_map(async |outcome| outcome.err());
+                let failures =
+                    restarts.buffer_unordered(STARTED_AT_ONCE).filter_map(|outcome| std::future::ready(outcome.err()));
                 if let Some(error) = failures.collect::<Vec<_>>().await.first() {
                     tracing::warn!("cannot relay for a remote agent: {error}");
                     tokio::time::sleep(10 * CHECK).await;

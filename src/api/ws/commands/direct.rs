@@ -166,7 +166,7 @@ impl<'a> Outgoing<'a> {
     }
 
     pub fn flush(&mut self) {
-        let Some(mut run) = self.run.take() else { return };
+        let Some(run) = self.run.take() else { return };
         let services = self.session.services();
         self.session.unsettled.fetch_add(1, Relaxed);
         let count = run.count() as u64;
@@ -176,18 +176,11 @@ impl<'a> Outgoing<'a> {
                 return Err(error.clone());
             }
             clearance.spend(count);
-            Ok((to.address, run.trace.is_some().then(|| to.clone())))
+            Ok((to.address, run.trace.as_ref().map(|parent| services.live.step(to, parent.as_deref(), run.count()))))
         });
         match recipient {
-            Ok((to, traced)) => {
-                match traced.zip(run.trace.take()) {
-                    None => services.live.send(to, &self.bundle, !run.ids.is_empty(), |fate| run.settle(fate)),
-                    Some((to, parent)) => {
-                        services
-                            .live
-                            .send_traced(&to, &self.bundle, (parent.as_deref(), run.count()), |fate| run.settle(fate))
-                    }
-                }
+            Ok((to, step)) => {
+                services.live.send(to, &self.bundle, !run.ids.is_empty(), step, |fate| run.settle(fate));
                 self.congested = self.congested.or(services.mesh.is_congested(to.node).then_some(to.node));
             }
             Err(error) => run.settle(Err(error)),

@@ -70,7 +70,8 @@ pub(super) async fn deliver_resource(call: &Call, command: ResourceDeliver) -> R
     let mut bundle = Bundle::new(from.as_deref(), to.address, "");
     bundle.add(&[&frame]);
     session.unsettled.fetch_add(1, Relaxed);
-    let recipient = to.clone();
+    let (live, address) = (&call.services().live, to.address);
+    let step = traced.map(|parent| live.step(&to, Some(parent), 1));
     let settle = move |fate| {
         match fate {
             Ok(()) => {
@@ -81,10 +82,7 @@ pub(super) async fn deliver_resource(call: &Call, command: ResourceDeliver) -> R
         }
         session.unsettled.fetch_sub(1, Relaxed);
     };
-    match traced {
-        None => call.services().live.send(recipient.address, &bundle, true, settle),
-        parent => call.services().live.send_traced(&recipient, &bundle, (parent, 1), settle),
-    }
+    live.send(address, &bundle, true, step, settle);
     Ok(())
 }
 
