@@ -68,8 +68,10 @@ impl Bundle {
 
 /// The messages as WebSocket frames, each with `traceparent` as its last field if there is one.
 fn frames<'a>(opening: &[u8], texts: impl Iterator<Item = &'a [u8]> + Clone, traceparent: Option<&str>) -> Vec<u8> {
-    let mut frames = Vec::with_capacity(texts.clone().map(|text| text_frame_size(opening.len() + text.len())).sum());
-    match traceparent.map(|id| format!(r#","traceparent":"{id}"}}"#)) {
+    let end = traceparent.map(|id| format!(r#","traceparent":"{id}"}}"#));
+    let around = opening.len() + end.as_ref().map_or(0, String::len);
+    let mut frames = Vec::with_capacity(texts.clone().map(|text| text_frame_size(around + text.len())).sum());
+    match end {
         None => texts.for_each(|text| put_text(&mut frames, &[opening, text])),
         Some(end) => texts.for_each(|text| {
             put_text(&mut frames, &[opening, text.strip_suffix(b"}").unwrap_or(text), end.as_bytes()])

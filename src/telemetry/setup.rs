@@ -58,6 +58,9 @@ impl Telemetry {
             layer.with_filter(Targets::new().with_target(step::TARGET, Level::INFO))
         });
         tracing_subscriber::registry().with(logs.with_filter(filter)).with(traces).init();
+        if provider.is_some() {
+            tracing::info!("traces are exported over OTLP");
+        }
         Ok(Self(provider))
     }
 
