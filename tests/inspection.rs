@@ -32,6 +32,8 @@ async fn content_is_untouched_until_rules_flag_redact_or_block_it_on_every_way_i
     let (mut worker, mut caller) = (bed.agent(0, "w").await, bed.agent(1, "c").await);
     caller.call(direct("c", "w", CARD)).await;
     assert_eq!(worker.next(DIRECT).await["text"], CARD);
+    let curly = bed.admin("inspection set rules").file("rules", "rules: [{name: id, pattern: ‘EMP-1’, action: block}]");
+    assert!(programs::fail(curly).await.contains("curly quotes"));
     bed.set_rules("inspection", RULES).await;
     caller.until_refused(direct("c", "c", "Project Falcon"), "blocked").await;
 

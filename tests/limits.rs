@@ -70,3 +70,17 @@ async fn a_handshake_that_never_ends_is_dropped() {
     };
     assert_eq!(tokio::join!(dropped(""), dropped("GET /ws/a2a HTTP/1.1\r\n")), (true, true));
 }
+
+#[tokio::test]
+async fn json_with_too_many_values_is_refused_before_it_becomes_a_tree() {
+    let (node, many) = (dev("").await, json!(vec![json!({}); 130_000]));
+    let mut peer = Peer::connect(&node, Some(TOKEN), false).await;
+    let start = json!({"type": "agent.start", "agent": {"id": "a", "name": "A", "skills": many}});
+    assert!(peer.refused(start, "too_large").await.contains("250000 values"));
+    let card = json!({"agentSpec": {"content": {"name": "A", "skills": many}}});
+    let by_card = try_registry(&node, TOKEN, "POST services?serviceId=a", card).await;
+    let over_mcp = fetch(http().post(format!("{}/mcp", node.url())).bearer_auth(TOKEN).json(&many)).await;
+    assert!(
+        [by_card, over_mcp].iter().all(|(status, said)| *status == 413 && said.to_string().contains("250000 values"))
+    );
+}

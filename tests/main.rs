@@ -32,6 +32,7 @@ mod skills;
 mod state;
 mod task_recovery;
 mod tasks;
+mod team;
 mod telemetry;
 mod tls;
 mod walkthrough;

@@ -174,3 +174,13 @@ async fn a_task_may_outgrow_a_mongodb_document() {
     let snapshot = worker.call(about(WATCH, &given, json!({}))).await;
     assert!(each(&snapshot["task"]["artifacts"][0]["parts"], "text") == json!([part, part, part]));
 }
+
+#[tokio::test]
+async fn a_task_from_a_socket_can_carry_a_file() {
+    let (node, file) = (dev("").await, json!({"raw": "aGk=", "filename": "a.bin"}));
+    let mut peer = Peer::connect(&node, Some(TOKEN), false).await;
+    peer.start("w").await;
+    peer.refused(with(task("w", "read"), json!({"parts": [{}]})), "invalid_command").await;
+    peer.call(with(task("w", "read"), json!({"parts": [file]}))).await;
+    assert_eq!(peer.next(START).await["message"]["parts"], json!([{"text": "read"}, file]));
+}

@@ -28,7 +28,7 @@ use crate::{
 };
 
 const IN_FLIGHT: usize = 64;
-const AGENT: &str = "echo";
+pub const AGENT: &str = "echo";
 
 #[derive(Args)]
 pub struct Calls {
@@ -48,7 +48,7 @@ fn request(part: Part) -> SendRequest {
     SendRequest { message: Message { parts: vec![part], ..Message::text(Role::User, "") }, ..SendRequest::default() }
 }
 
-async fn send(remote: &Remote, part: Part) -> Result<Task> {
+pub async fn send(remote: &Remote, part: Part) -> Result<Task> {
     match remote.call(Operation::Send, request(part)).await? {
         StreamEvent::Task(task) if task.status.state == TaskState::Completed => Ok(task),
         other => bail!("a call did not complete: {other:?}"),
@@ -198,8 +198,8 @@ impl Calls {
     }
 }
 
-async fn echo(agent: Client, task: Frame) -> Result<()> {
-    let report = |kind: &str| json!({"type": kind, "target": AGENT, "taskId": task["taskId"]});
+pub async fn echo(agent: Client, task: Frame) -> Result<()> {
+    let report = |kind: &str| json!({"type": kind, "target": task["target"], "taskId": task["taskId"]});
     let (text, mut finish) = (task["task"].as_str().unwrap_or_default(), report("a2a.processing.finish"));
     let (count, parts) = match text.strip_prefix("chunks ") {
         Some(count) => (count.parse()?, json!([{"text": "a few words "}])),

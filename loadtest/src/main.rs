@@ -16,6 +16,7 @@ mod scale;
 mod sequence;
 mod share;
 mod soak;
+mod survey;
 mod traffic;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -59,6 +60,8 @@ enum Command {
     Share,
     /// Starts a cluster, and times the registry at a small and a large size
     Registry(registry::Registry),
+    /// Starts an embedded node and a cluster, and times every feature through every interface
+    Survey(survey::Survey),
     /// Starts a cluster, and scores or times the Decision Agent on a folder of labelled queries
     Advice(advice::Evaluation),
     /// Starts a cluster, breaks it again and again under load, and checks that nothing is lost
@@ -100,6 +103,7 @@ fn run(cli: Cli) -> anyhow::Result<bool> {
             Command::Scale(scale) => scale.run().await.map(Some),
             Command::Share => share::serve().await.map(|()| None),
             Command::Registry(registry) => registry.run().await.map(Some),
+            Command::Survey(survey) => survey.run().await.map(Some),
             Command::Advice(advice) => advice.run().await.map(Some),
             Command::Chaos(chaos) => chaos.run().await.map(Some),
             Command::Soak(soak) => soak.run().await.map(Some),

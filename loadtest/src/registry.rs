@@ -36,7 +36,7 @@ struct Filled {
 }
 
 /// Made-up words, a few of them common and most rare, as in real text.
-fn prose(seed: usize, words: usize) -> String {
+pub fn prose(seed: usize, words: usize) -> String {
     const SYLLABLES: [&str; 12] = ["ba", "ce", "di", "fo", "gu", "la", "me", "ni", "po", "ru", "sa", "te"];
     let mut rng = StdRng::seed_from_u64(seed as u64);
     let word = |_| {

@@ -86,7 +86,9 @@ impl Policies {
         if text.trim().is_empty() {
             return Ok(policies);
         }
-        let parsed = text.parse::<PolicySet>().map_err(|errors| fault(text, &errors))?;
+        let parsed = text.parse::<PolicySet>().map_err(|errors| {
+            Code::InvalidCommand.because(fault(text, &errors).message + crate::model::text::typography_hint(text))
+        })?;
         validate(text, &parsed)?;
         let mut names = foldhash::HashSet::default();
         for policy in parsed.policies() {

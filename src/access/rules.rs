@@ -30,6 +30,7 @@ pub struct Rules {
 
 /// JSON is YAML too.
 pub(super) fn parse_yaml<T: DeserializeOwned>(text: &str) -> Result<T> {
+    crate::model::text::check_quotes(text)?;
     serde_saphyr::from_str(text).map_err(|error| {
         Code::InvalidCommand.because(error.without_snippet().to_string().lines().next().unwrap_or_default())
     })

@@ -15,7 +15,7 @@ const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=u
 pub fn routes(api: Arc<Api>, store: Arc<dyn Store>) -> Router {
     let read = async move || {
         let (services, [registered_agents, online_agents]) = (&api.services, api.services.directory.sizes());
-        let is_ready = matches!(*api.readiness.lock(), super::Readiness::Ready | super::Readiness::Degraded(_));
+        let is_ready = api.readiness.lock().passes();
         let readings = Readings {
             node: services.directory.node_name().to_owned(),
             is_ready,

@@ -138,14 +138,14 @@ fn run() -> anyhow::Result<()> {
 }
 
 fn read_dotenv() -> anyhow::Result<()> {
-    match dotenvy::from_path(".env") {
-        Err(error) if error.not_found() => Ok(()),
-        // The library's message quotes the line, which may hold a password.
-        Err(dotenvy::Error::LineParse(..)) => {
-            bail!(".env has a line that is not NAME=value; put quotes around a value with spaces")
-        }
-        outcome => outcome.context("cannot read .env, which must be UTF-8"),
+    if !std::path::Path::new(".env").is_file() {
+        return Ok(());
     }
+    let text = remote::read_text(".env")?;
+    crate::model::text::check_quotes(&text).context(".env")?;
+    // The library's message quotes the line, which may hold a password.
+    let advice = ".env has a line that is not NAME=value; put single quotes around a value with spaces or backslashes";
+    dotenvy::from_read(text.as_bytes()).ok().context(advice)
 }
 
 fn parse() -> anyhow::Result<Cli> {

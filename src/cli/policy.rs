@@ -120,7 +120,7 @@ impl Check {
                 Item::stored(&*admin.store, &Key::new(crate::model::catalog::Kind::Agent, from.as_str())).await?;
             ensure!(
                 agent.is_none_or(|agent| agent.target().owner == id),
-                "`{from}` is not an agent of `{id}`, who so cannot speak for it"
+                "`{from}` belongs to another user, so `{id}` cannot speak for it"
             );
         }
         user.groups.extend(self.groups.clone());

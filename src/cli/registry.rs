@@ -165,7 +165,10 @@ impl Add {
         // A parser's message could quote the secret.
         let read = |text: String| json::parse::<Json>(&text, "").ok().filter(|json| json.get().starts_with('{'));
         let credentials = credentials
-            .map(|text| read(text).context(r#"--credentials must hold JSON like {"type":"bearer","token":"…"}"#))
+            .map(|text| {
+                read(text)
+                    .context(r#"--credentials must hold JSON like {"type":"bearer","token":"…"}, with straight quotes"#)
+            })
             .transpose()?;
         let is_agent = self.kind == Kind::Agent;
         let interfaces = url.or(self.url.as_deref()).filter(|_| !is_agent).map(|url| json!([{"url": url}]));

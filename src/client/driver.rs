@@ -100,6 +100,7 @@ impl Driver {
                 }
             }
             self.book.lock().calls.clear();
+            tracing::info!("lost the socket to the router; reconnecting");
             _ = self.events.send(Event::Disconnected).await;
             let mut failures = 0;
             (socket, again) = loop {
@@ -163,6 +164,7 @@ impl Driver {
         };
         let ids: Vec<_> = self.book.lock().agents.keys().cloned().collect();
         join_all(ids.into_iter().map(register)).await;
+        tracing::info!("reconnected to the router");
         _ = self.events.send(Event::Reconnected).await;
     }
 

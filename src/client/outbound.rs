@@ -21,6 +21,8 @@ use super::signer::Signer;
 use crate::model::{Code, Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Uvicorn and Node.js close an idle connection after 5 s, and a request that crossed that would be in doubt.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const MOST_REDIRECTS: usize = 5;
 
 /// From IANA's special-purpose registries. Of IPv6, only global unicast is public at all.
@@ -123,8 +125,10 @@ impl Outbound {
             // A proxy would resolve names out of our sight.
             let builder =
                 reqwest::Client::builder().no_proxy().dns_resolver(resolver).redirect(redirects).referer(false);
-            let builder =
-                builder.connect_timeout(CONNECT_TIMEOUT).user_agent(concat!("a2a-router/", env!("CARGO_PKG_VERSION")));
+            let builder = builder
+                .connect_timeout(CONNECT_TIMEOUT)
+                .pool_idle_timeout(IDLE_TIMEOUT)
+                .user_agent(concat!("a2a-router/", env!("CARGO_PKG_VERSION")));
             LazyLock::new(Box::new(move || if grpc { builder.http2_prior_knowledge() } else { builder }.build()))
         };
         Self {

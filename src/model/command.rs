@@ -91,7 +91,10 @@ pub struct Envelope<'a> {
 
 pub fn check_id(id: Option<&RawValue>) -> Result<()> {
     match id.map(RawValue::get) {
-        Some(id) if id.len() > limits::COMMAND_ID_BYTES || id.starts_with(['{', '[', 't', 'f']) => {
+        Some(id)
+            if id.len() - 2 * usize::from(id.starts_with('"')) > limits::COMMAND_ID_BYTES
+                || id.starts_with(['{', '[', 't', 'f']) =>
+        {
             Err(Error::field("id", format!("must be a string or number of at most {} bytes", limits::COMMAND_ID_BYTES)))
         }
         _ => Ok(()),
@@ -105,7 +108,10 @@ pub fn traceparent(raw: Option<&RawValue>) -> Option<&str> {
 
 pub fn is_traceparent(text: &str) -> bool {
     let hex = |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    text.split('-').map(str::len).eq([2, 32, 16, 2]) && text.split('-').all(hex)
+    text.split('-').map(str::len).eq([2, 32, 16, 2])
+        && text.split('-').all(hex)
+        && !text.starts_with("ff")
+        && text.split('-').skip(1).take(2).all(|id| id.contains(|digit| digit != '0'))
 }
 
 /// Sends a message from one agent to another.
@@ -264,6 +270,8 @@ pub struct DecisionAdvise {
 pub struct ProcessingStart {
     pub target: AgentId,
     pub task: String,
+    /// Files and data, as A2A parts, which follow the text.
+    pub parts: Option<Vec<super::a2a::Part>>,
     pub from: Option<AgentId>,
     pub context_id: Option<ContextId>,
     /// Makes this a follow-up to an open task.

@@ -114,7 +114,7 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str, within: &str) -> Result<T> {
     // Tracking the path costs time, so only a faulty text pays for it.
     serde_json::from_str(text).map_err(|error| {
         if let Err(error) = serde_json::from_str::<de::IgnoredAny>(text) {
-            return Code::InvalidJson.because(format!("not JSON: {error}"));
+            return Code::InvalidJson.because(format!("not JSON: {error}{}", super::text::typography_hint(text)));
         }
         let traced = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text));
         let path = traced.err().map(|error| error.path().to_string()).unwrap_or_default();
@@ -138,6 +138,11 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str, within: &str) -> Result<T> {
             path => Error::field(excerpt(path, 200), fault),
         }
     })
+}
+
+/// The list of an enum's values. Its variants must have no doc comments, with which the schema has another form.
+pub fn values<T: schemars::JsonSchema>() -> serde_json::Value {
+    schemars::schema_for!(T).get("enum").cloned().expect("a plain enum")
 }
 
 /// Lets `change` rewrite each key, string and number, and keeps all other bytes. A changed number becomes a string.
@@ -171,20 +176,37 @@ pub fn check_depth(text: &str) -> Result<()> {
     if text.bytes().filter(|byte| opens(*byte)).count() <= limits::JSON_DEPTH {
         return Ok(());
     }
-    let (mut depth, mut quoted, mut bytes) = (0_usize, false, text.bytes());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => quoted = !quoted,
-            b'\\' if quoted => _ = bytes.next(),
-            b'}' | b']' if !quoted => depth = depth.saturating_sub(1),
-            _ if !quoted && opens(byte) => depth += 1,
-            _ => {}
-        }
+    let mut depth = 0_usize;
+    for mark in outside_strings(text) {
+        depth = (depth + usize::from(opens(mark))).saturating_sub(matches!(mark, b'}' | b']').into());
         if depth > limits::JSON_DEPTH {
             return Err(Code::TooLarge.because(format!("JSON is nested deeper than {} levels", limits::JSON_DEPTH)));
         }
     }
     Ok(())
+}
+
+/// Refuses JSON with too many values to be parsed into a tree, in which each takes a hundred times its bytes.
+pub fn check_values(text: &str) -> Result<()> {
+    let marks = || outside_strings(text).filter(|mark| matches!(mark, b',' | b'{' | b'['));
+    match text.len() > limits::JSON_VALUES && marks().nth(limits::JSON_VALUES).is_some() {
+        true => Err(Code::TooLarge.because(format!("JSON has at most {} values here", limits::JSON_VALUES))),
+        false => Ok(()),
+    }
+}
+
+fn outside_strings(json: &str) -> impl Iterator<Item = u8> {
+    let (mut quoted, mut bytes) = (false, json.bytes());
+    std::iter::from_fn(move || {
+        loop {
+            match bytes.next()? {
+                b'"' => quoted = !quoted,
+                b'\\' if quoted => _ = bytes.next(),
+                byte if !quoted => return Some(byte),
+                _ => {}
+            }
+        }
+    })
 }
 
 #[cfg(test)]

@@ -8,6 +8,8 @@ pub const FRAME_BYTES: usize = 8 * MIB;
 /// A socket with no token has nothing to send but `auth`.
 pub const TOKENLESS_FRAME_BYTES: usize = 64 << 10;
 pub const JSON_DEPTH: usize = 100;
+/// In a profile, a card or a request to the MCP server.
+pub const JSON_VALUES: usize = 250_000;
 pub const COMMAND_ID_BYTES: usize = 256;
 pub const PROFILE_BYTES: usize = 256 << 10;
 pub const NAME_CHARS: usize = 256;

@@ -35,3 +35,35 @@ pub fn from_base64(text: &str) -> Result<Vec<u8>, base64::DecodeError> {
     let letters = if text.contains(['-', '_']) { &alphabet::URL_SAFE } else { &alphabet::STANDARD };
     GeneralPurpose::new(letters, config).decode(text.replace(['\n', '\r'], ""))
 }
+
+/// What a word processor puts in place of straight quotes.
+const CURLY: [char; 4] = ['“', '”', '‘', '’'];
+
+/// To add to a parser's complaint, where an editor's typography may be its cause.
+pub fn typography_hint(text: &str) -> &'static str {
+    if text.contains(CURLY) || text.contains('\u{a0}') {
+        "; the text has curly quotes or no-break spaces, which may be the cause"
+    } else {
+        ""
+    }
+}
+
+/// For YAML and `.env`, where a value in curly quotes is valid, and would silently have them as a part of it.
+pub fn check_quotes(text: &str) -> Result<()> {
+    let opens_a_value = |line: &str| {
+        line.match_indices(CURLY).any(|(at, _)| {
+            let before = line[..at].trim_end();
+            // One that is within straight quotes is meant.
+            (before.ends_with([':', '=', '[', ',']) || before.trim_start() == "-")
+                && !before.contains('#')
+                && before.matches(['"', '\'']).count().is_multiple_of(2)
+        })
+    };
+    match text.lines().position(opens_a_value) {
+        Some(index) => {
+            Err(Code::InvalidCommand
+                .because(format!("line {}: a value is in curly quotes; use straight ones", index + 1)))
+        }
+        None => Ok(()),
+    }
+}

@@ -39,6 +39,9 @@ pub struct Pulse {
     version: String,
     started_at: Timestamp,
     sockets: i64,
+    /// When this node got it.
+    #[serde(skip, default = "Instant::now")]
+    heard: Instant,
     #[serde(flatten)]
     rates: Rates,
 }
@@ -95,6 +98,7 @@ impl Monitor {
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 started_at,
                 sockets: METRICS.sockets.get(),
+                heard: Instant::now(),
                 rates: Rates { messages, tasks, errors },
             };
             if self.mesh.bus_works() {
@@ -102,6 +106,12 @@ impl Monitor {
             }
             let mut pulses = self.pulses.lock();
             pulses.nodes.insert(self.mesh.me(), own);
+            // A node that has gone silent must not seem to go on at its last rate.
+            pulses
+                .nodes
+                .values_mut()
+                .filter(|pulse| pulse.heard.elapsed() > 3 * BEAT)
+                .for_each(|pulse| pulse.rates = Rates::default());
             let sum = |rate: fn(&Rates) -> f64| pulses.nodes.values().map(|pulse| rate(&pulse.rates)).sum();
             let rates =
                 Rates { messages: sum(|it| it.messages), tasks: sum(|it| it.tasks), errors: sum(|it| it.errors) };

@@ -73,7 +73,7 @@ impl Metrics {
             task_seconds,
         };
         // A series that began with its first count would hide that one from `rate`.
-        let codes = schemars::schema_for!(Code).get("enum").cloned().unwrap_or_default();
+        let codes = crate::model::json::values::<Code>();
         serde_json::from_value::<Vec<Code>>(codes).into_iter().flatten().for_each(|code| metrics.error(code, 0));
         for state in [TaskState::Completed, TaskState::Failed, TaskState::Canceled, TaskState::Rejected] {
             metrics.tasks_ended.get_or_create_owned(&vec![("state", state.word())]);

@@ -18,8 +18,9 @@ tokio::task_local! {
 
 /// Runs one command or request, so that its logs and audit entries name its trace. `traceparent` must be well-formed.
 pub fn within<F: Future>(traceparent: Option<String>, work: F) -> impl Future<Output = F::Output> {
+    // At the highest level, so that no filter takes it from a warning.
     let logged = trace_id_of(traceparent.as_deref())
-        .map_or(Span::none(), |id| tracing::info_span!(parent: None, "trace", trace_id = %id));
+        .map_or(Span::none(), |id| tracing::error_span!(parent: None, "trace", trace_id = %id));
     TRACEPARENT.scope(traceparent, work.instrument(logged))
 }
 

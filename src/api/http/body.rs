@@ -24,8 +24,11 @@ pub fn traceparent(head: &Parts) -> Option<String> {
 pub async fn read_body(head: &Parts, body: Body, most_bytes: usize) -> Result<String> {
     let bytes = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, most_bytes)).await;
     let bytes = bytes.map_err(|_| Code::InvalidRequest.because("the request's body did not arrive in time"))?;
-    let bytes = bytes.map_err(|_| Code::TooLarge.because(format!("this request is at most {most_bytes} bytes")))?;
-    if !bytes.is_empty() && text(head, "content-type").is_some_and(|kind| !kind.contains("json")) {
+    let bytes = bytes.map_err(|error| match error.into_inner().is::<http_body_util::LengthLimitError>() {
+        true => Code::TooLarge.because(format!("this request is at most {most_bytes} bytes")),
+        false => Code::InvalidRequest.because("the request's body was cut off"),
+    })?;
+    if !bytes.is_empty() && text(head, "content-type").is_some_and(|kind| !kind.to_ascii_lowercase().contains("json")) {
         return Err(
             Code::UnsupportedContent.because("the Content-Type must be application/json or application/a2a+json")
         );

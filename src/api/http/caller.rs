@@ -24,7 +24,14 @@ const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 
 /// A refusal is left for the handler, which knows the form that its protocol gives errors.
 #[derive(Clone)]
-pub struct Admission(pub Result<Option<Arc<Pass>>>);
+pub struct Admission(Result<Arc<Pass>>);
+
+impl Admission {
+    /// `None` if the request has no token.
+    pub fn of(extensions: &axum::http::Extensions) -> Result<Option<Arc<Pass>>> {
+        extensions.get::<Self>().map(|admission| admission.0.clone()).transpose()
+    }
+}
 
 /// The user whose token a request carries, or nobody if it has none. A bad token is refused.
 pub struct Caller(pub Option<Arc<Identity>>);
@@ -39,8 +46,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let pass = parts.extensions.get::<Admission>().map_or(Ok(None), |admission| admission.0.clone())?;
-        Ok(Self(pass.map(|pass| pass.identity.clone())))
+        Ok(Self(Admission::of(&parts.extensions)?.map(|pass| pass.identity.clone())))
     }
 }
 
@@ -72,7 +78,7 @@ pub async fn identify(
             if head.uri.path() == SOCKET_PATH { Ok(pass) } else { access.charge_call(&pass.identity).map(|()| pass) }
         };
         let pass = access.identify(token.trim(), from).await.and_then(charged);
-        head.extensions.insert(Admission(pass.clone().map(Some)));
+        head.extensions.insert(Admission(pass.clone()));
         let answer = next.run(Request::from_parts(head, body));
         let Ok(pass) = pass else { return answer.await };
         match pass.revoked.run_until_cancelled(answer).await {

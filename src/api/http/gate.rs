@@ -4,29 +4,18 @@ use std::{str::FromStr, sync::Arc};
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderValue, header},
     middleware::Next,
-    response::{IntoResponse, Response},
+    response::Response,
 };
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 use url::{Origin, Url};
 
 use crate::{
-    api::{Api, ApiSettings},
+    api::{Api, ApiSettings, Readiness},
     client::outbound::is_loopback,
     model::{Code, Error, Result},
 };
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Readiness {
-    Ready,
-    /// Something is away for every node, so this one is as good as any.
-    Degraded(String),
-    /// It serves whoever comes, but other nodes would do better.
-    Impaired(String),
-    /// It lets nobody in.
-    Refusing(String),
-}
 
 /// The pages, besides the router's own, that may open sockets or read the API.
 #[derive(Debug, Clone, Default)]
@@ -104,14 +93,4 @@ pub async fn admit(State(api): State<Arc<Api>>, request: Request, next: Next) ->
     // What a caller sees depends on its token.
     response.headers_mut().entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     Ok(response)
-}
-
-pub async fn readyz(State(api): State<Arc<Api>>) -> impl IntoResponse {
-    match &*api.readiness.lock() {
-        Readiness::Ready => (StatusCode::OK, "ready\n".to_owned()),
-        Readiness::Degraded(reason) => (StatusCode::OK, format!("degraded: {reason}\n")),
-        Readiness::Impaired(reason) | Readiness::Refusing(reason) => {
-            (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {reason}\n"))
-        }
-    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Json, extract::State};
-use schemars::{JsonSchema, Schema, schema_for};
+use schemars::Schema;
 use serde_json::{Value, json};
 
 use crate::{
@@ -13,14 +13,11 @@ use crate::{
         a2a::TaskState,
         agent::{Activity, Status},
         command::Command,
+        json::values,
         limits,
     },
     socket::Close,
 };
-
-fn values<T: JsonSchema>() -> Value {
-    schema_for!(T).get("enum").cloned().unwrap_or_default()
-}
 
 fn command((name, schema): (&str, Schema)) -> Value {
     let mut schema = schema.to_value();

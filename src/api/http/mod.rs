@@ -6,6 +6,7 @@ mod body;
 mod caller;
 mod gate;
 mod manifest;
+mod readiness;
 mod tasks;
 
 use std::sync::Arc;
@@ -18,7 +19,8 @@ use axum::{
 };
 pub use body::{read_body, refuse, respond, text, traceparent};
 pub use caller::{Admission, Caller, identify};
-pub use gate::{Origins, Readiness, admit, cors, readyz};
+pub use gate::{Origins, admit, cors};
+pub use readiness::{Readiness, readyz};
 use serde::Deserialize;
 
 use super::Api;

@@ -119,10 +119,14 @@ pub async fn list(
     paging: Result<Query<Paging>, QueryRejection>,
 ) -> Result<Json<RecentTasks>> {
     let (who, Paging { all, before }, engine) = (caller.required()?, query(paging)?, &api.services.tasks);
-    let (records, mut tasks) = (engine.recent(&who, all, before.as_ref(), PAGE + 1).await?, Vec::new());
-    for task in records.iter().take(PAGE) {
-        let first = engine.events(task, 0).await.ok().and_then(|events| step(events.first()?));
-        tasks.push(summary(task, first.as_ref()));
+    let records = engine.recent(&who, all, before.as_ref(), PAGE + 1).await?;
+    let summed_up = async |task: &TaskRecord| {
+        summary(task, engine.events(task, 0).await.ok().and_then(|events| step(events.first()?)).as_ref())
+    };
+    let mut tasks = Vec::new();
+    // A few at a time, since a long task's first events come from the store.
+    for some in records[..records.len().min(PAGE)].chunks(8) {
+        tasks.extend(futures_util::future::join_all(some.iter().map(summed_up)).await);
     }
     Ok(Json(RecentTasks { tasks, has_more: records.len() > PAGE }))
 }

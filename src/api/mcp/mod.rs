@@ -55,9 +55,12 @@ pub fn routes(routes: &mut Routes, api: &Arc<Api>) {
         .with_max_request_body_bytes(limits::FRAME_BYTES);
     let server = Server(api.clone());
     let service = StreamableHttpService::new(move || Ok(server.clone()), NeverSessionManager::default().into(), config);
-    let serve = move |_: State<Arc<Api>>, caller: Caller, mut request: Request| async move {
-        request.extensions_mut().insert(caller.required()?);
-        Result::<Response>::Ok(service.handle(request).await.map(Body::new))
+    let serve = move |_: State<Arc<Api>>, caller: Caller, request: Request| async move {
+        let (mut head, body) = request.into_parts();
+        head.extensions.insert(caller.required()?);
+        let text = super::http::read_body(&head, body, limits::FRAME_BYTES).await?;
+        json::check_values(&text)?;
+        Result::<Response>::Ok(service.handle(Request::from_parts(head, Body::from(text))).await.map(Body::new))
     };
     routes.add("POST /mcp", "MCP, over Streamable HTTP", serve).takes::<json::Json>().gives::<json::Json>();
 }
@@ -76,7 +79,10 @@ fn result(outcome: Result<impl Serialize>) -> CallToolResult {
             result.structured_content = serde_json::from_str(&text).ok();
             result
         }
-        Err(error) => CallToolResult::error(vec![ContentBlock::text(error.message)]),
+        Err(error) => {
+            crate::telemetry::METRICS.error(error.code, 1);
+            CallToolResult::error(vec![ContentBlock::text(error.message)])
+        }
     }
 }
 

@@ -109,6 +109,9 @@ impl<'a> Intake<'a> {
             self.session.who()?;
         }
         json::check_depth(frame)?;
+        if command == "agent.start" {
+            json::check_values(frame)?;
+        }
         if command == DIRECT {
             Work::direct(self.session, frame)
         } else {

@@ -53,7 +53,7 @@ pub async fn upgrade(
     options: Result<Query<Options>, QueryRejection>,
     request: Request,
 ) -> Result<Response> {
-    let pass = request.extensions().get::<Admission>().map_or(Ok(None), |admission| admission.0.clone())?;
+    let pass = Admission::of(request.extensions())?;
     let Some(accept) = accept_key(request.headers()) else {
         let advice = Code::InvalidCommand
             .because(format!("this is not a page; open a WebSocket to {}", api.settings.socket_url()));

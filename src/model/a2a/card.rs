@@ -101,6 +101,7 @@ struct Listed {
 
 impl Card {
     pub fn parse(text: &str) -> Result<Self> {
+        json::check_values(text)?;
         let mut card: serde_json::Map<String, Value> = json::parse(text, "card")?;
         for version in ["version", "protocolVersion"] {
             card.entry(version)

@@ -2,6 +2,7 @@
 
 mod agent;
 mod decision;
+mod deferred;
 mod direct;
 mod mail;
 mod processing;
@@ -30,7 +31,7 @@ use crate::{
 pub(super) enum Work {
     Command(Command),
     /// A direct message that could not go out in line.
-    Direct(direct::Deferred),
+    Direct(deferred::Deferred),
 }
 
 /// One command on its way through a handler. A handler that succeeds has sent its own `ack`.
@@ -192,7 +193,7 @@ fn run(mut call: Call, work: Work) -> futures_util::future::BoxFuture<'static, (
         };
     }
     let command = match work {
-        Work::Direct(deferred) => return handle!(direct::send(&call, deferred)),
+        Work::Direct(deferred) => return handle!(deferred::send(&call, deferred)),
         Work::Command(command) => command,
     };
     match command {

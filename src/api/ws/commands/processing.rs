@@ -8,7 +8,7 @@ use crate::{
     directory::Entry,
     model::{
         AgentId, ContextId, Error, Result, TaskId,
-        a2a::{Message, Role, TaskState},
+        a2a::{Message, Role, TaskState, check_parts},
         agent::Activity,
         command::{ChatSend, ProcessingFinish, ProcessingStart},
         task::TaskRecord,
@@ -42,14 +42,18 @@ impl<'a> Summary<'a> {
 }
 
 pub(super) async fn start(call: &Call, command: ProcessingStart) -> Result<()> {
-    let ProcessingStart { target, task, from, context_id, task_id, durable, timeout_ms, idempotency_key: key } =
+    let ProcessingStart { target, task, parts, from, context_id, task_id, durable, timeout_ms, idempotency_key: key } =
         command;
-    let new = new_task(
+    let mut new = new_task(
         call,
         call.services().callee(&call.who()?.through(from.as_ref()), target.as_str())?,
         from.as_ref(),
         task,
     )?;
+    if let Some(parts) = parts.filter(|parts| !parts.is_empty()) {
+        check_parts(&parts, "parts")?;
+        new.message.parts.extend(parts);
+    }
     let (durable, timeout_ms) = (durable == Some(true), timeout_ms.map(|timeout| timeout.get().into()));
     submit(call, NewTask { context_id, task_id, key, durable, timeout_ms, ..new }).await
 }
