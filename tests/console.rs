@@ -37,7 +37,10 @@ async fn past_tasks_show_to_their_caller_and_to_admins_on_both_stores() {
         let read = async |path: String| get(node, &path, Some(TOKEN)).await.1;
         let [first, second] = [&first, &second].map(|given| given["taskId"].as_str().unwrap());
         assert_eq!(each(&read("/api/tasks".into()).await["tasks"], "text"), json!(["second", "first"]));
-        assert_eq!(each(&read(format!("/api/tasks?before={second}")).await["tasks"], "text"), json!(["first"]));
+        assert_eq!(
+            each(&read(format!("/api/tasks?before={second}")).await["tasks"], "state"),
+            json!(["TASK_STATE_FAILED"])
+        );
         assert_eq!(
             each(&read(format!("/api/tasks/{first}")).await["timeline"], "text"),
             json!(["first", null, "it broke"])

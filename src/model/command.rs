@@ -106,6 +106,10 @@ pub fn traceparent(raw: Option<&RawValue>) -> Option<&str> {
     raw?.get().strip_prefix('"')?.strip_suffix('"').filter(|text| is_traceparent(text))
 }
 
+pub fn trace_id_of(traceparent: Option<&str>) -> Option<String> {
+    traceparent?.split('-').nth(1).map(str::to_owned)
+}
+
 pub fn is_traceparent(text: &str) -> bool {
     let hex = |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
     text.split('-').map(str::len).eq([2, 32, 16, 2])

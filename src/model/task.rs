@@ -4,10 +4,12 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    Address, AgentKey, ContextId, NodeId, TaskId, Timestamp, UserId,
-    a2a::{Artifact, Dialect, HookConfig, Message, StreamEvent, TaskState, TaskStatus},
+    Address, AgentId, AgentKey, ContextId, NodeId, TaskId, Timestamp, UserId,
+    a2a::{Artifact, Dialect, HookConfig, Message, StreamEvent, TaskState, TaskStatus, text_of},
     advice::Candidate,
+    excerpt,
     json::Json,
+    limits,
 };
 
 #[skip_serializing_none]
@@ -157,6 +159,28 @@ impl TaskRecord {
         self.courier.filter(|_| self.hooks.iter().any(|hook| self.owes(hook)))
     }
 
+    /// It has a `text` only while the first message is in the tail, as it is when the task is first stored.
+    pub fn summary(&self) -> TaskSummary {
+        let text = match self.tail.first() {
+            Some(Event { number: 1, kind: EventKind::Asked { message, .. }, .. }) => {
+                Some(excerpt(&text_of(&message.parts), limits::STATE_TEXT_CHARS).to_owned())
+            }
+            _ => None,
+        };
+        TaskSummary {
+            task_id: self.id.clone(),
+            context_id: self.context_id.to_string(),
+            agent_id: self.agent.id.clone(),
+            caller: self.caller.clone(),
+            from: self.requester.as_ref().map(|requester| requester.agent.id.clone()),
+            state: self.state,
+            created_at: self.created_at,
+            status_at: self.status_at,
+            trace_id: super::command::trace_id_of(self.traceparent.as_deref()),
+            text,
+        }
+    }
+
     pub fn brief(&self) -> TaskBrief {
         TaskBrief {
             id: self.id.clone(),
@@ -210,6 +234,25 @@ pub struct Extras {
 pub struct Holder {
     pub address: Address,
     pub generation: u64,
+}
+
+/// As much of a task as a list shows. It is stored apart, since a record may hold megabytes.
+#[skip_serializing_none]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskSummary {
+    pub task_id: TaskId,
+    pub context_id: String,
+    pub agent_id: AgentId,
+    /// The user who sent it, and its agent if one did.
+    pub caller: UserId,
+    pub from: Option<AgentId>,
+    pub state: TaskState,
+    pub created_at: Timestamp,
+    pub status_at: Timestamp,
+    pub trace_id: Option<String>,
+    /// The start of the caller's first message.
+    pub text: Option<String>,
 }
 
 /// As much of an open task as a sweep needs.

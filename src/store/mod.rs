@@ -22,7 +22,7 @@ use crate::model::{
     agent::Profile,
     json,
     letter::{Fate, Letter, LetterId, MessageId},
-    task::{Event, TaskBrief, TaskRecord},
+    task::{Event, TaskBrief, TaskRecord, TaskSummary},
     user::{User, UserChange},
 };
 
@@ -158,12 +158,6 @@ pub enum TaskQuery<'a> {
         after: Option<&'a (Timestamp, TaskId)>,
         limit: usize,
     },
-    /// By their ids, newest first: a caller's, or everyone's.
-    Recent {
-        caller: Option<&'a UserId>,
-        before: Option<&'a TaskId>,
-        limit: usize,
-    },
     /// Those with webhooks still to call, and a courier that is none of these.
     CourierNotAmong(&'a [NodeId]),
     Ids(&'a [TaskId]),
@@ -189,6 +183,14 @@ pub trait Tasks: Send + Sync {
     async fn put_tasks(&self, tasks: &[&TaskRecord]) -> Result<Vec<bool>>;
 
     async fn tasks(&self, query: TaskQuery<'_>) -> Result<Vec<TaskRecord>>;
+
+    /// By their ids, newest first: a caller's, or everyone's.
+    async fn task_summaries(
+        &self,
+        caller: Option<&UserId>,
+        before: Option<&TaskId>,
+        limit: usize,
+    ) -> Result<Vec<TaskSummary>>;
 
     /// The tasks that have not ended: all, or those of these `agents`.
     async fn open_tasks(&self, agents: Option<&[AgentKey]>) -> Result<Vec<TaskBrief>>;

@@ -7,7 +7,7 @@ use crate::{
     model::{
         Error, Result, TaskId,
         a2a::{Dialect, HookConfig, Task, new_id},
-        task::{Event, Hook, TaskRecord},
+        task::{Event, Hook, TaskRecord, TaskSummary},
         user::Identity,
     },
     store::{Listing, TaskQuery},
@@ -81,11 +81,11 @@ impl Tasks {
         all: bool,
         before: Option<&TaskId>,
         limit: usize,
-    ) -> Result<Vec<TaskRecord>> {
+    ) -> Result<Vec<TaskSummary>> {
         if all {
             self.access.check_admin(who, "task.read")?;
         }
-        self.store.tasks(TaskQuery::Recent { caller: (!all).then_some(&who.user), before, limit }).await
+        self.store.task_summaries((!all).then_some(&who.user), before, limit).await
     }
 
     /// The next events after number `after`: at least one, if the record has one.

@@ -12,6 +12,8 @@ pub use setup::{Telemetry, TelemetrySettings};
 pub use step::{Role, Step, is_recorded, samples_message};
 use tracing::{Instrument, Span};
 
+pub use crate::model::command::trace_id_of;
+
 tokio::task_local! {
     static TRACEPARENT: Option<String>;
 }
@@ -31,10 +33,6 @@ pub fn during<T>(traceparent: Option<String>, work: impl FnOnce() -> T) -> T {
 /// That of the work in hand.
 pub fn traceparent() -> Option<String> {
     TRACEPARENT.try_with(Clone::clone).ok()?
-}
-
-pub fn trace_id_of(traceparent: Option<&str>) -> Option<String> {
-    traceparent?.split('-').nth(1).map(str::to_owned)
 }
 
 pub fn trace_id() -> Option<String> {

@@ -14,34 +14,14 @@ use super::{Caller, query};
 use crate::{
     api::Api,
     model::{
-        AgentId, Error, Result, TaskId, Timestamp, UserId,
+        Error, Result, TaskId, Timestamp,
         a2a::{TaskState, text_of},
         excerpt, limits,
-        task::{Event, EventKind, TaskRecord},
+        task::{Event, EventKind, TaskSummary},
     },
-    telemetry,
 };
 
 const PAGE: usize = 50;
-
-#[skip_serializing_none]
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct TaskSummary {
-    task_id: TaskId,
-    context_id: String,
-    agent_id: AgentId,
-    /// The user who sent it, and its agent if one did.
-    caller: UserId,
-    from: Option<AgentId>,
-    state: TaskState,
-    created_at: Timestamp,
-    status_at: Timestamp,
-    attempt: u32,
-    trace_id: Option<String>,
-    /// The start of the caller's first message.
-    text: Option<String>,
-}
 
 #[skip_serializing_none]
 #[derive(Serialize, JsonSchema)]
@@ -60,6 +40,7 @@ struct Step {
 pub struct TaskStory {
     #[serde(flatten)]
     summary: TaskSummary,
+    attempt: u32,
     /// The first event, and the latest 200 others that are not artifacts.
     timeline: Vec<Step>,
 }
@@ -97,38 +78,15 @@ fn step(event: &Event) -> Option<Step> {
     })
 }
 
-fn summary(task: &TaskRecord, first: Option<&Step>) -> TaskSummary {
-    TaskSummary {
-        task_id: task.id.clone(),
-        context_id: task.context_id.to_string(),
-        agent_id: task.agent.id.clone(),
-        caller: task.caller.clone(),
-        from: task.requester.as_ref().map(|requester| requester.agent.id.clone()),
-        state: task.state,
-        created_at: task.created_at,
-        status_at: task.status_at,
-        attempt: task.attempt,
-        trace_id: telemetry::trace_id_of(task.traceparent.as_deref()),
-        text: first.and_then(|first| first.text.clone()),
-    }
-}
-
 pub async fn list(
     State(api): State<Arc<Api>>,
     caller: Caller,
     paging: Result<Query<Paging>, QueryRejection>,
 ) -> Result<Json<RecentTasks>> {
     let (who, Paging { all, before }, engine) = (caller.required()?, query(paging)?, &api.services.tasks);
-    let records = engine.recent(&who, all, before.as_ref(), PAGE + 1).await?;
-    let summed_up = async |task: &TaskRecord| {
-        summary(task, engine.events(task, 0).await.ok().and_then(|events| step(events.first()?)).as_ref())
-    };
-    let mut tasks = Vec::new();
-    // A few at a time, since a long task's first events come from the store.
-    for some in records[..records.len().min(PAGE)].chunks(8) {
-        tasks.extend(futures_util::future::join_all(some.iter().map(summed_up)).await);
-    }
-    Ok(Json(RecentTasks { tasks, has_more: records.len() > PAGE }))
+    let mut tasks = engine.recent(&who, all, before.as_ref(), PAGE + 1).await?;
+    let has_more = tasks.drain(PAGE.min(tasks.len())..).count() > 0;
+    Ok(Json(RecentTasks { tasks, has_more }))
 }
 
 pub async fn get(State(api): State<Arc<Api>>, caller: Caller, Path(id): Path<String>) -> Result<Json<TaskStory>> {
@@ -141,5 +99,6 @@ pub async fn get(State(api): State<Arc<Api>>, caller: Caller, Path(id): Path<Str
         timeline.extend(events.iter().filter_map(step));
         timeline.drain(1..timeline.len().saturating_sub(limits::STATE_ITEMS).max(1));
     }
-    Ok(Json(TaskStory { summary: summary(&task, timeline.first()), timeline }))
+    let summary = TaskSummary { text: timeline.first().and_then(|first| first.text.clone()), ..task.summary() };
+    Ok(Json(TaskStory { summary, attempt: task.attempt, timeline }))
 }

@@ -10,8 +10,10 @@ use serde::{Deserialize, de::DeserializeOwned};
 use super::{MongoStore, any_of, date};
 use crate::{
     model::{
-        AgentKey, ContextId, Result, TaskId, UserId, json, limits,
-        task::{Event, TaskBrief, TaskRecord},
+        AgentKey, ContextId, Result, TaskId, Timestamp, UserId,
+        a2a::TaskState,
+        json, limits,
+        task::{Event, TaskBrief, TaskRecord, TaskSummary},
     },
     store::{EVENT_PAGE, Listing, PageBudget, TaskQuery, Tasks, listing_key},
 };
@@ -59,6 +61,7 @@ fn put(task: &TaskRecord) -> RawDocumentBuf {
     set.append(cstr!("_id"), task.id.as_str());
     set.append(cstr!("listing"), listing_key(&task.agent, &task.caller));
     set.append(cstr!("caller"), task.caller.as_str());
+    set.append(cstr!("summary"), json::encode(&task.summary()));
     set.append(cstr!("context"), task.context_id.as_str());
     if let Some(key) = &task.key {
         set.append(cstr!("key"), key.as_str());
@@ -115,11 +118,6 @@ impl Tasks for MongoStore {
                 doc! {},
                 0,
             ),
-            TaskQuery::Recent { caller, before, limit } => {
-                let mut filter = before.map_or(doc! {}, |id| doc! {"_id": {"$lt": id.as_str()}});
-                filter.extend(caller.iter().flat_map(|caller| doc! {"caller": caller.as_str()}));
-                (filter, doc! {"_id": -1}, limit)
-            }
             TaskQuery::Key(key) => (doc! {"key": key}, doc! {}, 0),
             TaskQuery::Waiting { agent, holder, limit } => {
                 let holder = doc! {"$in": [null, holder.to_string()]};
@@ -134,6 +132,42 @@ impl Tasks for MongoStore {
             Ok(db.journaled(rows).await?.iter().map(Row::read).collect::<Result<_, _>>()?)
         })
         .await
+    }
+
+    async fn task_summaries(
+        &self,
+        caller: Option<&UserId>,
+        before: Option<&TaskId>,
+        limit: usize,
+    ) -> Result<Vec<TaskSummary>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Summed {
+            summary: String,
+            state: TaskState,
+            status_at: bson::DateTime,
+        }
+        let mut filter = before.map_or(doc! {}, |id| doc! {"_id": {"$lt": id.as_str()}});
+        filter.extend(caller.iter().flat_map(|caller| doc! {"caller": caller.as_str()}));
+        let rows = self.run(|db| async move {
+            let (tasks, fields) = (db.tasks.clone_with_type(), doc! {"summary": 1, "state": 1, "statusAt": 1});
+            tasks
+                .find(filter)
+                .projection(fields)
+                .sort(doc! {"_id": -1})
+                .limit(limit as i64)
+                .await?
+                .try_collect::<Vec<_>>()
+                .await
+        });
+        let read = |Summed { summary, state, status_at }| {
+            Ok(TaskSummary {
+                state,
+                status_at: Timestamp(status_at.timestamp_millis()),
+                ..json::parse(&summary, "summary")?
+            })
+        };
+        rows.await?.into_iter().map(read).collect()
     }
 
     async fn open_tasks(&self, agents: Option<&[AgentKey]>) -> Result<Vec<TaskBrief>> {

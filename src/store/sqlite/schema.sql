@@ -32,7 +32,7 @@ CREATE INDEX mail_keep_until ON mail (keep_until) WHERE keep_until IS NOT NULL;
 CREATE TABLE tasks (
   id TEXT PRIMARY KEY, version INTEGER NOT NULL, due INTEGER NOT NULL,
   open TEXT, waiting INTEGER NOT NULL, holder TEXT, owed_to TEXT, key TEXT, key_until INTEGER, brief TEXT,
-  listing TEXT NOT NULL, context TEXT NOT NULL, state TEXT NOT NULL, status_at INTEGER NOT NULL, courier TEXT, caller TEXT NOT NULL, json TEXT NOT NULL
+  listing TEXT NOT NULL, context TEXT NOT NULL, state TEXT NOT NULL, status_at INTEGER NOT NULL, courier TEXT, caller TEXT NOT NULL, summary TEXT NOT NULL, json TEXT NOT NULL
 );
 CREATE INDEX tasks_listing ON tasks (listing, status_at, id, state);
 CREATE INDEX tasks_context ON tasks (context, listing, status_at, id);

@@ -6,13 +6,15 @@ use rusqlite::{params, params_from_iter, types::Value};
 use super::{SqliteStore, decoded, list, number, parsed};
 use crate::{
     model::{
-        AgentKey, ContextId, Result, TaskId, UserId, json, limits,
-        task::{Event, TaskBrief, TaskRecord},
+        AgentKey, ContextId, Result, TaskId, Timestamp, UserId,
+        a2a::TaskState,
+        json, limits,
+        task::{Event, TaskBrief, TaskRecord, TaskSummary},
     },
     store::{EVENT_PAGE, Listing, TaskQuery, Tasks, listing_key},
 };
 
-fn columns(task: &TaskRecord) -> [Value; 17] {
+fn columns(task: &TaskRecord) -> [Value; 18] {
     let open = !task.state.is_terminal();
     let key = task.key.clone().filter(|_| task.version == 1);
     [
@@ -32,6 +34,7 @@ fn columns(task: &TaskRecord) -> [Value; 17] {
         task.status_at.0.into(),
         task.busy_courier().map(|node| node.to_string()).into(),
         task.caller.to_string().into(),
+        if task.version == 1 { json::encode(&task.summary()) } else { String::new() }.into(),
         json::encode(task).into(),
     ]
 }
@@ -51,10 +54,10 @@ fn listed(Listing { agent, caller, context, state, since }: &Listing) -> (String
 impl Tasks for SqliteStore {
     async fn put_tasks(&self, tasks: &[&TaskRecord]) -> Result<Vec<bool>> {
         let sql =
-            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17)
+            "INSERT INTO tasks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)
             ON CONFLICT (id) DO UPDATE
                 SET version = ?2, due = ?3, open = ?4, waiting = ?5, holder = ?6, owed_to = ?7, brief = ?10,
-                    state = ?13, status_at = ?14, courier = ?15, json = ?17
+                    state = ?13, status_at = ?14, courier = ?15, json = ?18
                 WHERE version = ?2 - 1
             ON CONFLICT DO NOTHING";
         let rows: Vec<_> = tasks.iter().copied().map(columns).collect();
@@ -74,12 +77,6 @@ impl Tasks for SqliteStore {
                 ("courier > '' AND courier NOT IN (SELECT value FROM json_each(?))", vec![list(nodes).into()])
             }
             TaskQuery::Ids(ids) => ("id IN (SELECT value FROM json_each(?))", vec![list(ids).into()]),
-            TaskQuery::Recent { caller, before, limit } => {
-                page =
-                    format!("{} id < ? ORDER BY id DESC LIMIT ?", if caller.is_some() { "caller = ? AND" } else { "" });
-                let rest = [before.map_or("~", TaskId::as_str).to_owned().into(), (limit as i64).into()];
-                (&*page, caller.map(|caller| caller.to_string().into()).into_iter().chain(rest).collect())
-            }
             TaskQuery::Key(key) => ("key = ?", vec![key.to_owned().into()]),
             TaskQuery::Waiting { agent, holder, limit } => (
                 "open = ? AND waiting = 1 AND (holder IS NULL OR holder = ?) ORDER BY id LIMIT ?",
@@ -90,6 +87,29 @@ impl Tasks for SqliteStore {
         };
         let sql = format!("SELECT json FROM tasks WHERE {condition}");
         self.run(move |db| db.rows(&sql, params_from_iter(values), decoded)).await
+    }
+
+    async fn task_summaries(
+        &self,
+        caller: Option<&UserId>,
+        before: Option<&TaskId>,
+        limit: usize,
+    ) -> Result<Vec<TaskSummary>> {
+        let own = if caller.is_some() { "caller = ? AND" } else { "" };
+        let sql =
+            format!("SELECT summary, state, status_at FROM tasks WHERE {own} id < ? ORDER BY id DESC LIMIT {limit}");
+        let values: Vec<_> = caller
+            .map(UserId::as_str)
+            .into_iter()
+            .chain([before.map_or("~", TaskId::as_str)])
+            .map(str::to_owned)
+            .collect();
+        let read = |row: &rusqlite::Row| {
+            let first: TaskSummary = decoded(row)?;
+            let state = TaskState::named(&row.get::<_, String>(1)?).unwrap_or(first.state);
+            Ok(TaskSummary { state, status_at: Timestamp(row.get(2)?), ..first })
+        };
+        self.run(move |db| db.rows(&sql, params_from_iter(values), read)).await
     }
 
     async fn open_tasks(&self, agents: Option<&[AgentKey]>) -> Result<Vec<TaskBrief>> {
