@@ -114,6 +114,7 @@ async fn a_wrong_setting_or_a_missing_service_gets_one_line_with_no_password() {
         (serve().env("A2A_PUBLIC_DIRECTORY", "perhaps"), "A2A_PUBLIC_DIRECTORY"),
         (serve().env("A2A_DATA_DIR", "log/data"), "log/data"),
         (serve().file(".env", "# it’s, “fine”\nA2A_NODE_NAME=“one”"), "line 2: a value is in curly quotes"),
+        (serve().file(".env", "A\0=\0b\0"), "UTF-16 needs a byte order mark"),
         (serve().file(".env", "REDIS_URL redis://:hunter2@host"), ".env"),
         (router().args("dev --listen 0.0.0.0:0 --data-dir data"), "loopback"),
         (serve().env("REDIS_URL", "redis://:hunter2@127.0.0.1"), "needs MONGODB_URI"),

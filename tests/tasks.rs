@@ -180,7 +180,9 @@ async fn a_task_from_a_socket_can_carry_a_file() {
     let (node, file) = (dev("").await, json!({"raw": "aGk=", "filename": "a.bin"}));
     let mut peer = Peer::connect(&node, Some(TOKEN), false).await;
     peer.start("w").await;
-    peer.refused(with(task("w", "read"), json!({"parts": [{}]})), "invalid_command").await;
+    for faulty in [json!({}), json!({"raw": "plain text!"})] {
+        peer.refused(with(task("w", "read"), json!({"parts": [faulty]})), "invalid_command").await;
+    }
     peer.call(with(task("w", "read"), json!({"parts": [file]}))).await;
     assert_eq!(peer.next(START).await["message"]["parts"], json!([{"text": "read"}, file]));
 }

@@ -53,10 +53,10 @@ spec:
               # There is no limit, since throttling would stall every socket at once.
               cpu: 500m
               # Any node may become the leader, which takes 242 MiB with the model and 10,000 agents. 20,000 sockets at
-              # 4.2 KiB and as many registry entries at 6.1 KiB add 201 MiB.
+              # 4.8 KiB and as many registry entries at 6.1 KiB add 213 MiB.
               memory: 512Mi
             limits:
-              # 100,000 of each make 1.2 GiB. The rest is for messages that wait for slow sockets or for Redis.
+              # 100,000 of each make 1.3 GiB. The rest is for messages that wait for slow sockets or for Redis.
               memory: 2Gi
           startupProbe:
             httpGet: {path: /healthz, port: http}

@@ -24,6 +24,9 @@ pub fn split_words(text: &str) -> impl Iterator<Item = &str> {
 /// UTF-8, or whatever a byte order mark says. `what` names the bytes in the error.
 pub fn decode(bytes: &[u8], what: &str) -> Result<String> {
     match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) if text.chars().take(2).any(|letter| letter == '\0') => {
+            Err(Code::InvalidJson.because(format!("{what} is not UTF-8; UTF-16 needs a byte order mark")))
+        }
         (text, _, false) => Ok(text.into_owned()),
         _ => Err(Code::InvalidJson.because(format!("{what} is not UTF-8"))),
     }

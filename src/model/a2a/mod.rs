@@ -105,10 +105,18 @@ pub fn check_parts(parts: &[Part], field: &str) -> Result<()> {
         return Err(Error::field(field, "needs at least one part"));
     }
     let contents = |part: &Part| [part.text.is_some(), part.raw.is_some(), part.url.is_some(), part.data.is_some()];
-    match parts.iter().position(|part| contents(part).into_iter().filter(|set| *set).count() != 1) {
-        Some(index) => Err(Error::field(format!("{field}[{index}]"), "needs exactly one of text, raw, url and data")),
-        None => Ok(()),
+    // Some readers would take such a file for an empty one.
+    let is_base64 = |raw: &String| {
+        raw.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'+' | b'/' | b'-' | b'_' | b'=' | b'\r' | b'\n'))
+    };
+    for (index, part) in parts.iter().enumerate() {
+        if contents(part).into_iter().filter(|set| *set).count() != 1 {
+            return Err(Error::field(format!("{field}[{index}]"), "needs exactly one of text, raw, url and data"));
+        } else if !part.raw.as_ref().is_none_or(is_base64) {
+            return Err(Error::field(format!("{field}[{index}].raw"), "is not base64"));
+        }
     }
+    Ok(())
 }
 
 /// The text parts, a line each.
