@@ -12,7 +12,10 @@ use a2a_router::{
         open,
         outbound::{Allowed, Outbound},
     },
-    model::a2a::{Binding, Dialect, Interface, Part},
+    model::{
+        a2a::{Binding, Dialect, Interface, Part},
+        command::DIRECT,
+    },
 };
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -38,7 +41,6 @@ const BURST: usize = 10;
 /// One agent meets this need, and all the others have one of its words.
 const NEED: &str = "weather forecasts for customers";
 const WANTED: &str = "agent-00007";
-const DIRECT: &str = "a2a.message.direct";
 const START: &str = "a2a.processing.start";
 const FINISH: &str = "a2a.processing.finish";
 

@@ -37,7 +37,7 @@ impl Clearance {
 }
 
 impl<'a> Passage<'a> {
-    pub fn of_message(who: &'a Identity, to: &'a AgentId) -> Self {
+    fn of_message(who: &'a Identity, to: &'a AgentId) -> Self {
         Self { request_to: Some(to), answer_from: who.agent.as_ref() }
     }
 }

@@ -15,8 +15,8 @@ use crate::{
 
 /// Messages for one address that all open with the same text, which so crosses the bus only once.
 ///
-/// On the bus it follows a `traceparent`, which may be empty, and is the recipient's key, the sender's address and generation, and then the sender's id, the opening
-/// and the rest of each message, each behind its length.
+/// On the bus it follows a `traceparent`, which may be empty, and is the recipient's key, the sender's address and
+/// generation, and then the sender's id, the opening and the rest of each message, each behind its length.
 #[derive(Default)]
 pub struct Bundle(Vec<u8>);
 

@@ -5,11 +5,9 @@ use serde_with::skip_serializing_none;
 
 use super::{
     Address, AgentId, AgentKey, ContextId, NodeId, TaskId, Timestamp, UserId,
-    a2a::{Artifact, Dialect, HookConfig, Message, StreamEvent, TaskState, TaskStatus, text_of},
+    a2a::{Artifact, Dialect, HookConfig, Message, StreamEvent, TaskState, TaskStatus},
     advice::Candidate,
-    excerpt,
     json::Json,
-    limits,
 };
 
 #[skip_serializing_none]
@@ -162,9 +160,7 @@ impl TaskRecord {
     /// It has a `text` only while the first message is in the tail, as it is when the task is first stored.
     pub fn summary(&self) -> TaskSummary {
         let text = match self.tail.first() {
-            Some(Event { number: 1, kind: EventKind::Asked { message, .. }, .. }) => {
-                Some(excerpt(&text_of(&message.parts), limits::STATE_TEXT_CHARS).to_owned())
-            }
+            Some(Event { number: 1, kind: EventKind::Asked { message, .. }, .. }) => Some(message.opening()),
             _ => None,
         };
         TaskSummary {

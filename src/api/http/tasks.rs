@@ -15,7 +15,7 @@ use crate::{
     api::Api,
     model::{
         Error, Result, TaskId, Timestamp,
-        a2a::{TaskState, text_of},
+        a2a::{Message, TaskState},
         excerpt, limits,
         task::{Event, EventKind, TaskSummary},
     },
@@ -65,9 +65,7 @@ pub struct RecentTasks {
 fn step(event: &Event) -> Option<Step> {
     let status = event.status()?;
     let asked = if let EventKind::Asked { message, .. } = &event.kind { Some(message) } else { None };
-    let text = asked
-        .or(status.message.as_ref())
-        .map(|said| excerpt(&text_of(&said.parts), limits::STATE_TEXT_CHARS).to_owned());
+    let text = asked.or(status.message.as_ref()).map(Message::opening);
     Some(Step {
         event: event.number,
         attempt: event.attempt,

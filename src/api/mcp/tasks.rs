@@ -11,10 +11,8 @@ use super::Call;
 use crate::{
     model::{
         AgentId, ContextId, Error, Result, RetryKey, TaskId,
-        a2a::{Artifact, Message, Part, Role, TaskState, text_of},
-        excerpt,
+        a2a::{Artifact, Message, Part, Role, TaskState},
         json::Json,
-        limits,
         task::TaskRecord,
     },
     tasks::NewTask,
@@ -122,7 +120,7 @@ impl Call {
             while !(follower.task().state.rests() && follower.task().events == told) {
                 for event in follower.next().await? {
                     let said = event.status().map(|status| match &status.message {
-                        Some(message) => excerpt(&text_of(&message.parts), limits::STATE_TEXT_CHARS).to_owned(),
+                        Some(message) => message.opening(),
                         None => status.state.name(),
                     });
                     told = event.number;

@@ -153,6 +153,11 @@ fn size(parts: &[Part], metadata: Option<&Json>, texts: impl Iterator<Item = imp
 }
 
 impl Message {
+    /// As much of its text as a list or a progress report shows.
+    pub fn opening(&self) -> String {
+        super::excerpt(&text_of(&self.parts), super::limits::STATE_TEXT_CHARS).to_owned()
+    }
+
     /// Roughly its bytes in JSON.
     pub fn size(&self) -> usize {
         let lists = self.extensions.iter().chain(&self.reference_task_ids).flatten();
