@@ -35,6 +35,8 @@ pub struct Index {
     contents: HashMap<Digest, Content>,
     /// Contents whose vectors may be in the store.
     pub unsought: Vec<Digest>,
+    /// How many have left `unsought`, and are being looked for now.
+    pub seeking: usize,
     /// Contents whose vectors are not.
     pub uncomputed: VecDeque<Digest>,
     /// Contents that no document has any more.
@@ -92,7 +94,7 @@ impl Index {
 
     /// How many contents wait for their vectors.
     pub fn pending(&self) -> usize {
-        self.unsought.len() + self.uncomputed.len()
+        self.unsought.len() + self.seeking + self.uncomputed.len()
     }
 
     /// A document with this content, if there is one that has no vectors.

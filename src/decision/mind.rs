@@ -41,7 +41,8 @@ impl State {
 
     /// Whether a little more work would give every document its vectors.
     pub fn is_nearly_ready(&self) -> bool {
-        self.sense().is_some() && (!self.index.unsought.is_empty() || (1..=FEW).contains(&self.index.uncomputed.len()))
+        self.sense().is_some()
+            && (self.index.unsought.len() + self.index.seeking > 0 || (1..=FEW).contains(&self.index.uncomputed.len()))
     }
 }
 
@@ -162,6 +163,7 @@ impl Mind {
         let mut found: HashMap<_, _> = self.store.blobs(&keys).await.unwrap_or_default().into_iter().collect();
         self.think(move |state| {
             let width = state.sense().map_or(0, |sense| sense.model.dimensions());
+            state.index.seeking = 0;
             for (key, digest) in sought {
                 match found.remove(&key).and_then(|bytes| Meaning::read(bytes, width)) {
                     Some(meaning) => state.index.learn(&digest, meaning),
@@ -179,6 +181,7 @@ fn take_errands(State { index, sense }: &mut State) -> (Vec<(String, Digest)>, V
     let Some(Some(sense)) = sense else { return Default::default() };
     let [sought, abandoned] =
         [&mut index.unsought, &mut index.abandoned].map(|all| all.split_off(all.len().saturating_sub(SOUGHT_AT_ONCE)));
+    index.seeking = sought.len();
     (
         sought.into_iter().map(|digest| (blob(sense, &digest), digest)).collect(),
         abandoned.iter().map(|digest| blob(sense, digest)).collect(),
