@@ -199,6 +199,7 @@ impl Run {
     }
 
     fn settle(self, fate: Result<()>) {
+        let fate = fate.map_err(|error| self.route.explain(error));
         let (session, ends, mut answers) = (&self.route.session, self.route.ends.as_ref(), Vec::new());
         let error =
             |id, undelivered, error| json::encode(&Frame::Error { id, command: Some(DIRECT), error, undelivered });

@@ -9,7 +9,7 @@ use crate::{
     bridge::Bundle,
     directory::Presence,
     model::{
-        AgentId, DECISION_ADDRESS, DECISION_AGENT, Error, Result,
+        AgentId, Code, DECISION_ADDRESS, DECISION_AGENT, Error, Result,
         command::Direct,
         excerpt,
         frame::{DirectFrame, Undelivered},
@@ -114,6 +114,11 @@ impl Route {
                 && to.is_live()
                 && (self.by_address || !to.profile.agent.is_shared())
         })
+    }
+
+    /// A sender that named an agent knows of no address, so to it a dead one means that the agent went down.
+    pub fn explain(&self, error: Error) -> Error {
+        if error.code == Code::UnknownAddress && !self.by_address { Error::agent_offline(&self.to) } else { error }
     }
 
     pub fn undelivered(&self, count: u32) -> Undelivered<'_> {
