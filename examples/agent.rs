@@ -17,7 +17,7 @@ async fn main() -> anyhow::Result<()> {
             let (client, result) = (client.clone(), format!("echo: {}", task["task"].as_str().unwrap_or_default()));
             let finish = json!({"type": "a2a.processing.finish", "target": task["target"], "taskId": task["taskId"], "result": result});
             // The client reconnects by itself, and `insist` sends the result again if it must.
-            tokio::spawn(async move { client.insist(finish).await });
+            tokio::spawn(async move { client.call_with_retry(finish).await });
         }
     }
     Ok(())

@@ -76,11 +76,11 @@ impl Services {
     }
 
     /// Gives an agent that has just registered here whatever has waited for it.
-    pub fn welcome(&self, presence: &Arc<Presence>) {
+    pub fn resume_agent(&self, presence: &Arc<Presence>) {
         let is_new = presence.profile.generation == presence.profile.incarnation;
-        if !is_new || presence.seat.as_ref().is_some_and(|seat| !seat.running.lock().is_empty()) {
-            self.mailboxes.welcome(presence);
-            self.tasks.welcome(presence);
+        if !is_new || presence.connection.as_ref().is_some_and(|connection| !connection.running.lock().is_empty()) {
+            self.mailboxes.resume_agent(presence);
+            self.tasks.resume_agent(presence);
         }
     }
 

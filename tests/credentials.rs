@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::{
     a2a::{message, rpc, rpc_request},
-    checkpoint::KEY,
+    access_control::KEY,
     harness::*,
     outbound::serve,
 };

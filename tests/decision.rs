@@ -33,7 +33,7 @@ fn question(project: &str) -> Value {
 async fn advise(peer: &mut Peer, project: &str) -> Value {
     let began = std::time::Instant::now();
     loop {
-        let advice = peer.insist(question(project)).await["advice"].take();
+        let advice = peer.call_with_retry(question(project)).await["advice"].take();
         if advice["ranker"] == "hybrid" && advice["pending"] == 0 {
             return advice;
         }

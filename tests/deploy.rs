@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use a2a_pb::protojson as pb;
 use a2a_router::{
-    client::{Client, Event, is_passing},
+    client::{Client, Event, is_retryable},
     model::Code,
 };
 use parking_lot::Mutex;
@@ -53,7 +53,7 @@ impl Load {
                 } else if frame["type"] == START {
                     let finish = about(FINISH, &frame, json!({"attempt": frame["attempt"], "result": "all done"}));
                     let worker = worker.clone();
-                    tokio::spawn(async move { worker.insist(finish).await });
+                    tokio::spawn(async move { worker.call_with_retry(finish).await });
                 }
             }
         });
@@ -71,14 +71,14 @@ impl Load {
                     answers.push((number, asker.request(direct("asker", "worker", number)).await));
                 }
                 let key = json!({"idempotencyKey": round.to_string()});
-                match asker.insist(with(task("worker", round), key)).await {
+                match asker.call_with_retry(with(task("worker", round), key)).await {
                     Ok(ack) => tasks.push(ack["taskId"].as_str().unwrap().to_owned()),
                     Err(error) => assert!(error.code == Code::AgentOffline, "{error:?}"),
                 }
                 for (number, answer) in answers {
                     match answer.await {
                         Ok(_) => messages.push(number),
-                        Err(error) => assert!(is_passing(&error) || error.code == Code::AgentOffline, "{error:?}"),
+                        Err(error) => assert!(is_retryable(&error) || error.code == Code::AgentOffline, "{error:?}"),
                     }
                 }
                 count.send_replace(tasks.len());

@@ -83,7 +83,7 @@ async fn a_full_mailbox_refuses_the_sender_until_there_is_room() {
     assert_eq!(sender.call(keyed(0)).await["duplicate"], true);
     let delivery = reader.next(DIRECT).await;
     reader.call(confirm(&delivery)).await;
-    sender.insist(keyed(3)).await;
+    sender.call_with_retry(keyed(3)).await;
     for number in 0..3 {
         sender.call(task("reader", number)).await;
     }
@@ -96,10 +96,10 @@ async fn the_sender_can_find_out_that_a_message_expired() {
     let mut sender = Peer::connect(&node, Some(TOKEN), false).await;
     sender.start("a").await;
     let accepted = sender.call(durable("a", "a", "never confirmed")).await;
-    let mut fate = json!("pending");
-    while fate == "pending" {
+    let mut outcome = json!("pending");
+    while outcome == "pending" {
         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-        fate = status(&mut sender, &accepted).await;
+        outcome = status(&mut sender, &accepted).await;
     }
-    assert_eq!(fate, "dropped");
+    assert_eq!(outcome, "dropped");
 }

@@ -78,7 +78,9 @@ async fn a_match_across_chunks_is_caught_although_the_node_dies_between_them() {
     bed.nodes[0].kill();
     let mut worker = bed.peer(1).await;
     worker
-        .insist(json!({"type": "agent.start", "agent": {"id": "w", "name": "W"}, "running": [given["taskId"]]}))
+        .call_with_retry(
+            json!({"type": "agent.start", "agent": {"id": "w", "name": "W"}, "running": [given["taskId"]]}),
+        )
         .await;
     for text in ["11 1111 ", "1111 today, at 4"] {
         worker.call(chunk(&given, text)).await;

@@ -3,9 +3,9 @@
 
 mod a2a;
 mod access;
+mod access_control;
 mod audit;
 mod bad_input;
-mod checkpoint;
 mod cli;
 mod cluster;
 mod console;

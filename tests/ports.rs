@@ -3,15 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use a2a_router::{
-    cluster::{Amendment, Cluster, MemoryCluster, RedisCluster},
+    cluster::{Cluster, MemoryCluster, PresenceUpdate, RedisCluster},
     model::{
         Address, AgentKey, NodeId, Timestamp,
         a2a::TaskState,
         agent::Profile,
-        letter::{Fate, Letter, LetterId},
+        message::{MessageNumber, MessageOutcome, StoredMessage},
         task::{Event, TaskRecord},
     },
-    store::{Beat, Dropping, MongoSettings, MongoStore, SqliteStore, Store, TaskQuery},
+    store::{Heartbeat, MessageSelection, MongoSettings, MongoStore, SqliteStore, Store, TaskQuery},
 };
 use parking_lot::Mutex;
 use testbed::Redis;
@@ -55,7 +55,7 @@ async fn a_profile_keeps_its_owner_and_its_highest_generation() {
         store.remove_profiles(&[("a".parse().unwrap(), 3), ("b".parse().unwrap(), 6)]).await.unwrap();
         assert_eq!(store.profiles_after(None, 10).await.unwrap(), [profile("a", "u", 4, 2), profile("c", "u", 7, 7)]);
 
-        let beat = |node| Beat { node: NodeId(node), name: "n".to_owned(), joined: true, hears: false };
+        let beat = |node| Heartbeat { node: NodeId(node), name: "n".to_owned(), joined: true, hears: false };
         store.beat(beat(1), DAY).await.unwrap();
         assert!(store.beat(beat(2), DAY).await.unwrap().contains(&beat(1)));
     })
@@ -65,8 +65,8 @@ async fn a_profile_keeps_its_owner_and_its_highest_generation() {
 #[tokio::test]
 async fn letters_come_in_order_and_keys_outlive_them_for_a_day() {
     let (now, [mine, theirs]) = (Timestamp::now(), ["a/1", "a/2"].map(key));
-    let letter = |id, mailbox: &AgentKey, key: Option<&str>| Letter {
-        id: LetterId(id),
+    let message = |id, mailbox: &AgentKey, key: Option<&str>| StoredMessage {
+        id: MessageNumber(id),
         mailbox: mailbox.clone(),
         sender: "u".parse().unwrap(),
         frame: format!("ñ{id}"),
@@ -74,35 +74,35 @@ async fn letters_come_in_order_and_keys_outlive_them_for_a_day() {
         key: key.map(str::to_owned),
     };
     on_both_stores(async |store| {
-        let pending = async |skip: &[LetterId], bytes| {
-            store.letters(&mine, skip, 10, bytes).await.unwrap().iter().map(|(id, _)| id.0).collect::<Vec<_>>()
+        let pending = async |skip: &[MessageNumber], bytes| {
+            store.messages(&mine, skip, 10, bytes).await.unwrap().iter().map(|(id, _)| id.0).collect::<Vec<_>>()
         };
-        let fate = async |id| store.letter_fate(LetterId(id)).await.unwrap().map(|(_, fate)| fate);
-        let letters = [
-            letter(3, &mine, None),
-            letter(1, &mine, Some("k")),
-            letter(2, &mine, Some("k")),
-            letter(4, &mine, None),
-            letter(5, &theirs, None),
+        let outcome = async |id| store.message_outcome(MessageNumber(id)).await.unwrap().map(|(_, outcome)| outcome);
+        let messages = [
+            message(3, &mine, None),
+            message(1, &mine, Some("k")),
+            message(2, &mine, Some("k")),
+            message(4, &mine, None),
+            message(5, &theirs, None),
         ];
-        assert_eq!(store.add_letters(&letters.each_ref()).await.unwrap(), [true, true, false, true, true]);
-        assert_eq!((pending(&[], 100).await, pending(&[LetterId(1)], 1).await), (vec![1, 3, 4], vec![3]));
+        assert_eq!(store.add_messages(&messages.each_ref()).await.unwrap(), [true, true, false, true, true]);
+        assert_eq!((pending(&[], 100).await, pending(&[MessageNumber(1)], 1).await), (vec![1, 3, 4], vec![3]));
         assert_eq!(store.mailbox_size(&mine).await.unwrap(), [3, 9]);
 
-        store.confirm_letters(&[(&mine, &[1, 3, 5].map(LetterId))]).await.unwrap();
-        assert_eq!((pending(&[], 100).await, fate(5).await), (vec![4], Some(Fate::Pending)));
-        store.drop_letters(Dropping::In(std::slice::from_ref(&mine)), "gone", now + DAY).await.unwrap();
+        store.confirm_messages(&[(&mine, &[1, 3, 5].map(MessageNumber))]).await.unwrap();
+        assert_eq!((pending(&[], 100).await, outcome(5).await), (vec![4], Some(MessageOutcome::Pending)));
+        store.drop_messages(MessageSelection::In(std::slice::from_ref(&mine)), "gone", now + DAY).await.unwrap();
         store.purge(now).await.unwrap();
         assert_eq!(store.mailboxes(None).await.unwrap(), std::slice::from_ref(&theirs));
         assert_eq!(
-            store.letter_with_key("k").await.unwrap().map(|id| (id.letter, id.accepted_at)),
-            Some((LetterId(1), now))
+            store.message_with_key("k").await.unwrap().map(|id| (id.message, id.accepted_at)),
+            Some((MessageNumber(1), now))
         );
-        assert_eq!(fate(4).await, Some(Fate::Dropped { reason: "gone".to_owned() }));
+        assert_eq!(outcome(4).await, Some(MessageOutcome::Dropped { reason: "gone".to_owned() }));
         store.purge(now + DAY).await.unwrap();
         assert_eq!(
-            (store.letter_with_key("k").await.unwrap(), fate(4).await, fate(5).await),
-            (None, None, Some(Fate::Pending))
+            (store.message_with_key("k").await.unwrap(), outcome(4).await, outcome(5).await),
+            (None, None, Some(MessageOutcome::Pending))
         );
     })
     .await;
@@ -188,14 +188,14 @@ async fn both_clusters_carry_batches_presence_and_one_lease() {
             first.publish(two, vec![byte]).await;
         }
         eventually("the batches arrive in order", async || heard.lock().iter().copied().eq(0..100)).await;
-        assert!(first.round_trip().await && first.hears_itself());
+        assert!(first.round_trip().await && first.is_connected());
         first.roll_call(DAY).await.unwrap();
         assert!(second.roll_call(DAY).await.unwrap().contains(&one));
 
         let put: Vec<_> = (0..1500).map(|number| (Address::generate(one), number.to_string())).collect();
         let remove = vec![put[0].0];
-        assert_eq!(first.amend_presence(Amendment { put, remove: Vec::new(), step: 7 }).await.unwrap(), 7);
-        assert_eq!(first.amend_presence(Amendment { put: Vec::new(), remove, step: 1 }).await.unwrap(), 8);
+        assert_eq!(first.update_presence(PresenceUpdate { put, remove: Vec::new(), step: 7 }).await.unwrap(), 7);
+        assert_eq!(first.update_presence(PresenceUpdate { put: Vec::new(), remove, step: 1 }).await.unwrap(), 8);
         assert_eq!(second.presence(one).await.map(|(revision, entries)| (revision, entries.len())).unwrap(), (8, 1499));
         first.clear_presence().await.unwrap();
         assert_eq!(second.presence(one).await.unwrap(), (0, Vec::new()));
@@ -212,30 +212,34 @@ async fn both_clusters_carry_batches_presence_and_one_lease() {
 #[tokio::test]
 async fn letters_that_were_posted_together_are_settled_one_by_one() {
     let (now, boxes) = (Timestamp::now(), ["a/1", "b/1"].map(key));
-    let letter = |id: u64| Letter {
-        id: LetterId(id),
+    let message = |id: u64| StoredMessage {
+        id: MessageNumber(id),
         mailbox: boxes[id as usize % 2].clone(),
         sender: if id % 500 == 8 { "v" } else { "u" }.parse().unwrap(),
         frame: "x".repeat(id as usize % 100),
         accepted_at: now,
         key: (id % 300 == 4).then(|| id.to_string()),
     };
-    let letters: Vec<_> = (1..=3000).map(letter).collect();
+    let messages: Vec<_> = (1..=3000).map(message).collect();
     on_both_stores(async |store| {
-        assert!(store.add_letters(&letters.iter().collect::<Vec<_>>()).await.unwrap().into_iter().all(|added| added));
-        let mut left: Vec<_> = letters.iter().filter(|letter| letter.mailbox == boxes[0]).collect();
+        assert!(store.add_messages(&messages.iter().collect::<Vec<_>>()).await.unwrap().into_iter().all(|added| added));
+        let mut left: Vec<_> = messages.iter().filter(|message| message.mailbox == boxes[0]).collect();
         for step in [7, 3, 2] {
-            let confirmed: Vec<_> = left.extract_if(.., |letter| letter.id.0 / 2 % step == 0).map(|it| it.id).collect();
-            store.confirm_letters(&[(&boxes[0], &confirmed)]).await.unwrap();
-            let expected: Vec<_> = left.iter().map(|letter| (letter.id, letter.frame.clone())).collect();
-            assert_eq!(store.letters(&boxes[0], &[left[0].id], 2000, 1 << 20).await.unwrap(), expected[1..]);
-            let bytes = left.iter().map(|letter| letter.frame.len() as u64).sum();
+            let confirmed: Vec<_> =
+                left.extract_if(.., |message| message.id.0 / 2 % step == 0).map(|it| it.id).collect();
+            store.confirm_messages(&[(&boxes[0], &confirmed)]).await.unwrap();
+            let expected: Vec<_> = left.iter().map(|message| (message.id, message.frame.clone())).collect();
+            assert_eq!(store.messages(&boxes[0], &[left[0].id], 2000, 1 << 20).await.unwrap(), expected[1..]);
+            let bytes = left.iter().map(|message| message.frame.len() as u64).sum();
             assert_eq!(store.mailbox_size(&boxes[0]).await.unwrap(), [left.len() as u64, bytes]);
         }
         let last = left[left.len() - 1].id;
-        assert_eq!(store.letter_fate(last).await.unwrap().unwrap().1, Fate::Pending);
-        store.confirm_letters(&[(&boxes[0], &left.iter().map(|letter| letter.id).collect::<Vec<_>>())]).await.unwrap();
-        assert_eq!(store.letter_fate(last).await.unwrap(), None);
+        assert_eq!(store.message_outcome(last).await.unwrap().unwrap().1, MessageOutcome::Pending);
+        store
+            .confirm_messages(&[(&boxes[0], &left.iter().map(|message| message.id).collect::<Vec<_>>())])
+            .await
+            .unwrap();
+        assert_eq!(store.message_outcome(last).await.unwrap(), None);
         assert_eq!(store.mailboxes(None).await.unwrap(), boxes[1..]);
     })
     .await;
@@ -252,9 +256,9 @@ async fn mongodb_neither_acknowledges_nor_shows_what_a_crash_could_undo() {
     let journal =
         async |mode: &str| admin.run_command(bson::doc! {"configureFailPoint": FLUSHER, "mode": mode}).await.unwrap();
     let task: TaskRecord = serde_json::from_str(TASK).unwrap();
-    let (id, mailbox, sender, accepted_at) = (LetterId(1), key("a/1"), task.caller.clone(), task.created_at);
-    let letter = Letter { id, mailbox, sender, frame: "{}".to_owned(), accepted_at, key: None };
-    let (letters, tasks, paused) = ([&letter], [&task], std::cell::Cell::new(true));
+    let (id, mailbox, sender, accepted_at) = (MessageNumber(1), key("a/1"), task.caller.clone(), task.created_at);
+    let message = StoredMessage { id, mailbox, sender, frame: "{}".to_owned(), accepted_at, key: None };
+    let (messages, tasks, paused) = ([&message], [&task], std::cell::Cell::new(true));
 
     let entered = journal("alwaysOn").await.get("count").and_then(bson::Bson::as_i64).unwrap_or(0);
     let stopped = bson::doc! {"waitForFailPoint": FLUSHER, "timesEntered": entered + 1, "maxTimeMS": 60_000};
@@ -265,7 +269,7 @@ async fn mongodb_neither_acknowledges_nor_shows_what_a_crash_could_undo() {
             eventually("it is written", async || stored.count_documents(bson::doc! {}).await.unwrap() == 1).await;
         }
         tokio::join!(
-            async { (store.letters(&letter.mailbox, &[], 1, 100).await.unwrap().len(), paused.get()) },
+            async { (store.messages(&message.mailbox, &[], 1, 100).await.unwrap().len(), paused.get()) },
             async { (store.tasks(TaskQuery::Key("k")).await.unwrap().len(), paused.get()) },
             async {
                 let waiting = bson::doc! {"currentOp": 1, "command.delete": "a2a_meta"};
@@ -277,10 +281,10 @@ async fn mongodb_neither_acknowledges_nor_shows_what_a_crash_could_undo() {
             }
         )
     };
-    let (added, put, (letters, tasks, ())) = tokio::join!(
-        async { (store.add_letters(&letters).await.unwrap().len(), paused.get()) },
+    let (added, put, (messages, tasks, ())) = tokio::join!(
+        async { (store.add_messages(&messages).await.unwrap().len(), paused.get()) },
         async { (store.put_tasks(&tasks).await.unwrap().len(), paused.get()) },
         reads
     );
-    assert_eq!([added, put, letters, tasks], [(1, false); 4]);
+    assert_eq!([added, put, messages, tasks], [(1, false); 4]);
 }

@@ -36,7 +36,7 @@ async fn a_users_messages_are_counted_across_nodes_and_other_users_go_on() {
     let mut other = Peer::connect(&bed.nodes[0], Some(OTHER), false).await;
     other.start("free").await;
     for _ in 0..50 {
-        other.insist(direct("free", "there", "flows")).await;
+        other.call_with_retry(direct("free", "there", "flows")).await;
     }
     bed.audited(json!({"action": "message", "outcome": "quota_exceeded", "agent": "here"})).await;
 }
@@ -90,5 +90,5 @@ async fn an_agent_has_a_rate_and_a_user_has_only_so_many_agents() {
     assert_eq!(fetch(rpc_request(&bed.nodes[0], "late", OTHER, "SendMessage", at_once("work"))).await.0, 429);
     peer.call(task(&started[1], "another agent")).await;
     run(bed.admin("quota agent late")).await;
-    peer.insist(task("late", "work")).await;
+    peer.call_with_retry(task("late", "work")).await;
 }

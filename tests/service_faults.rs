@@ -212,9 +212,9 @@ async fn live_messages_flow_while_mongodb_is_away_and_all_recovers() {
     pair.expect(10..100).await;
 
     mongo.restart().unwrap();
-    pair.from.insist(keyed).await;
+    pair.from.call_with_retry(keyed).await;
     assert_eq!(pair.to.next(DIRECT).await["text"], "kept");
-    pair.to.insist(about(FINISH, &given, json!({}))).await;
+    pair.to.call_with_retry(about(FINISH, &given, json!({}))).await;
     assert_eq!(pair.from.next(FINISH).await["state"], "TASK_STATE_COMPLETED");
 }
 
@@ -240,7 +240,9 @@ async fn what_was_acknowledged_survives_an_election_in_mongodb() {
             let hello = bed.db.run_command(doc! {"hello": 1}).await.unwrap();
             members[hosts.iter().position(|host| host == hello.get_str("primary").unwrap()).unwrap()].kill();
         }
-        sender.insist(with(durable("sender", "reader", number), json!({"idempotencyKey": number.to_string()}))).await;
+        sender
+            .call_with_retry(with(durable("sender", "reader", number), json!({"idempotencyKey": number.to_string()})))
+            .await;
     }
     let mut reader = bed.peer(0).await;
     reader.start("reader").await;

@@ -42,7 +42,7 @@ async fn sockets_and_calls_work_under_tls_and_outlast_a_new_certificate() {
     for text in &texts {
         assert!(to.next(DIRECT).await["text"] == *text);
     }
-    from.insist(direct("from", "agent-backend", "it came in on the node's own listener")).await;
+    from.call_with_retry(direct("from", "agent-backend", "it came in on the node's own listener")).await;
     let over_tls =
         |args| cli(&node, args).env("A2A_URL", format!("https://127.0.0.1:{}", node.port)).env("SSL_CERT_FILE", &cert);
     assert!(run(over_tls("send agent-backend hola")).await.contains("hola"));

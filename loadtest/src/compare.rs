@@ -10,7 +10,7 @@ use crate::{
     cluster::{Binary, SERVER_CORE, Timing, pin_generator},
     nats::{self, Nats},
     report::{Plot, Report, Table, figure, median},
-    traffic::{Crowd, Load, System, Target},
+    traffic::{AgentPool, Load, System, Target},
 };
 
 const CROWD: usize = 10_000;
@@ -104,7 +104,7 @@ impl Compare {
             for (target, servers) in
                 systems.iter().filter(|(target, _)| target.system == System::Router || name == peer)
             {
-                let outcome = Crowd::connect(target, load, 200).await?.drive(load, servers, |_| {}).await?;
+                let outcome = AgentPool::connect(target, load, 200).await?.drive(load, servers, |_| {}).await?;
                 results
                     .faults
                     .extend(outcome.faults().iter().map(|fault| format!("{:?}, {name}: {fault}", target.system)));
@@ -147,7 +147,7 @@ fn target(system: System, urls: Vec<String>) -> Target {
 async fn crowd(results: &mut Results, target: Target, servers: &[&Process], sockets: usize) -> Result<()> {
     let memory = || servers.iter().map(|server| server.memory()).sum::<Result<u64>>().map(|bytes| bytes as f64 / 1024.);
     let before = memory()?;
-    let crowd = Crowd::connect(&target, &Load { sockets, ..Load::many(Duration::ZERO) }, sockets).await?;
+    let crowd = AgentPool::connect(&target, &Load { sockets, ..Load::many(Duration::ZERO) }, sockets).await?;
     results.add(
         &format!("{} register at once", figure(sockets as f64)),
         target.system,

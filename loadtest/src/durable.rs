@@ -17,7 +17,7 @@ use tokio_tungstenite::tungstenite::Message;
 use crate::{
     cluster::{Binary, Timing},
     report::{Plot, Report, Table, median},
-    traffic::{Crowd, Load, System, Target},
+    traffic::{AgentPool, Load, System, Target},
 };
 
 const NODES: usize = 2;
@@ -40,7 +40,8 @@ impl Durable {
         for run in 1..=self.timing.runs {
             bare.push(bare_inserts(&cluster.mongo, load.bytes, self.timing.duration).await?);
             stored.push(store_only(&cluster, &load).await?);
-            let outcome = Crowd::connect(&target, &load, 200).await?.drive(&load, &cluster.processes(), |_| {}).await?;
+            let outcome =
+                AgentPool::connect(&target, &load, 200).await?.drive(&load, &cluster.processes(), |_| {}).await?;
             eprintln!("Run {run}: {:.0} inserts/s, {:.0} messages/s", bare[bare.len() - 1], outcome.overall.per_second);
             ours.push(outcome.overall.per_second);
             faults.extend(outcome.faults());

@@ -8,7 +8,7 @@ use testbed::{Cluster, Launch, TOKEN, free_port};
 use crate::{
     cluster::{Binary, SERVER_CORE, Timing, pin_generator},
     report::{Report, Table, figure, median},
-    traffic::{Crowd, Load, System, Target},
+    traffic::{AgentPool, Load, System, Target},
 };
 
 const RULES: usize = 1000;
@@ -86,7 +86,7 @@ impl Overhead {
             let mut rates = [Vec::new(), Vec::new()];
             for side in (0..runs as usize).flat_map(|run| [run % 2, 1 - run % 2]) {
                 let target = Target { system: System::Router, urls: clusters[side].urls(), token: TOKEN.to_owned() };
-                let outcome = Crowd::connect(&target, &load, 200).await?.drive(&load, &[], |_| {}).await?;
+                let outcome = AgentPool::connect(&target, &load, 200).await?.drive(&load, &[], |_| {}).await?;
                 eprintln!("{name}, {}: {} a second", ["without", "with"][side], figure(outcome.overall.per_second));
                 faults.extend(outcome.faults());
                 rates[side].push(outcome.overall.per_second);

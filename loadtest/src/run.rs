@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 
 use crate::{
     report::{Plot, Report, Table, figure},
-    traffic::{Crowd, Load, Sample, System, Target},
+    traffic::{AgentPool, Load, Sample, System, Target},
 };
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -82,7 +82,7 @@ impl Run {
         let (load, target) = (self.load()?, Target { system: System::Router, urls: self.router, token: self.token });
         let agents = load.sockets * load.agents_per_socket;
         eprintln!("Registering {agents} agents on {} sockets", load.sockets);
-        let crowd = Crowd::connect(&target, &load, 1000).await?;
+        let crowd = AgentPool::connect(&target, &load, 1000).await?;
         let registering = crowd.took.as_secs_f64();
         let show = |at: &Sample| {
             eprintln!(

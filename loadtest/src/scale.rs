@@ -17,7 +17,7 @@ use crate::{
     delay,
     report::{Report, Table, figure, median},
     share::Share,
-    traffic::{Crowd, Load, Outcome, System, Target},
+    traffic::{AgentPool, Load, Outcome, System, Target},
 };
 
 const CROWD_NODES: usize = 3;
@@ -212,7 +212,7 @@ impl Scale {
         for load in self.paces(Load { in_flight: usize::from(self.in_flight), ..Load::many(self.timing.duration) }) {
             let mut outcomes = Vec::new();
             for _ in 0..self.timing.runs {
-                let crowd = Crowd::connect(&target, &load, 200).await?;
+                let crowd = AgentPool::connect(&target, &load, 200).await?;
                 outcomes.push(crowd.drive(&load, &cluster.processes(), |_| {}).await?);
             }
             let runs: Vec<[f64; 7]> = outcomes.iter().map(|outcome| costs(outcome, nodes)).collect();

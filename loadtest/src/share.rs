@@ -13,7 +13,7 @@ use tokio::{
     process::{Child, ChildStdin, ChildStdout, Command},
 };
 
-use crate::traffic::{Crowd, Load, Outcome, System, Target};
+use crate::traffic::{AgentPool, Load, Outcome, System, Target};
 
 const AGENTS_AT_ONCE: usize = 2000;
 const SOCKETS_AT_ONCE: usize = 500;
@@ -59,7 +59,7 @@ pub async fn serve() -> Result<()> {
     let Order { urls, load, duration } = serde_json::from_str(&line()?)?;
     let (target, load) = (Target { system: System::Router, urls, token: TOKEN.to_owned() }, Load { duration, ..load });
     let at_once = (AGENTS_AT_ONCE / load.agents_per_socket).clamp(1, SOCKETS_AT_ONCE);
-    let crowd = Crowd::connect(&target, &load, at_once).await?;
+    let crowd = AgentPool::connect(&target, &load, at_once).await?;
     println!("registered");
     line()?;
     println!("{}", serde_json::to_string(&crowd.drive(&load, &[], |_| {}).await?)?);

@@ -12,7 +12,7 @@ use tokio::{task::JoinSet, time::timeout};
 use crate::{
     cluster::Binary,
     report::{Plot, Report, Table, figure, median},
-    traffic::{Crowd, Load, Sample, System, Target},
+    traffic::{AgentPool, Load, Sample, System, Target},
 };
 
 /// The last quarter of the run may use this much more than the one before, as a share and in MiB.
@@ -49,7 +49,7 @@ impl Soak {
             }
             samples.push((at.seconds, mib));
         };
-        let traffic = async { Crowd::connect(&target, &load, 200).await?.drive(&load, &[], sample).await };
+        let traffic = async { AgentPool::connect(&target, &load, 200).await?.drive(&load, &[], sample).await };
         let (outcome, visits) = tokio::try_join!(traffic, churn(&target.urls, self.churn, self.duration))?;
 
         let (mut faults, mut rows, mut lines) = (outcome.faults(), Vec::new(), Vec::new());

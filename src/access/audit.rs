@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use crate::{
     model::{
         AgentId, Result, Timestamp, UserId,
-        audit::{Deed, Entry, Filter},
+        audit::{AuditEvent, Entry, Filter},
         catalog::Kind,
         json,
         user::Identity,
@@ -42,14 +42,14 @@ pub struct AuditSettings {
 struct Waiting {
     entries: Vec<Entry>,
     /// Where each refusal is among them, so that a flood of the same costs one entry.
-    refusals: HashMap<Deed, usize>,
+    refusals: HashMap<AuditEvent, usize>,
     lost: u64,
 }
 
 /// A user, its agent, and the recipient.
 type Pair = (UserId, Option<AgentId>, AgentId);
 
-pub struct Trail {
+pub struct AuditLog {
     pub settings: AuditSettings,
     node: String,
     store: Arc<dyn Store>,
@@ -64,33 +64,33 @@ pub fn place(time: Timestamp) -> String {
     format!("{:014}", time.0.max(0))
 }
 
-impl Trail {
+impl AuditLog {
     pub fn new(settings: AuditSettings, node: &str, store: Arc<dyn Store>) -> Self {
         let (waiting, pairs, unwritten) = Default::default();
         Self { settings, node: node.to_owned(), store, waiting, pairs, unwritten }
     }
 
-    pub fn record(&self, deed: Deed) {
-        self.add(deed, 1, false);
+    pub fn record(&self, audit_event: AuditEvent) {
+        self.add(audit_event, 1, false);
     }
 
-    pub fn record_refusal(&self, deed: Deed, count: u64) {
-        self.add(deed, count, true);
+    pub fn record_refusal(&self, audit_event: AuditEvent, count: u64) {
+        self.add(audit_event, count, true);
     }
 
-    fn add(&self, mut deed: Deed, count: u64, merges: bool) {
+    fn add(&self, mut audit_event: AuditEvent, count: u64, merges: bool) {
         if !self.settings.enabled {
             return;
         }
-        deed.trace_id = deed.trace_id.or_else(telemetry::trace_id);
+        audit_event.trace_id = audit_event.trace_id.or_else(telemetry::trace_id);
         let waiting = &mut *self.waiting.lock();
-        if let Some(at) = merges.then(|| waiting.refusals.get(&deed)).flatten() {
+        if let Some(at) = merges.then(|| waiting.refusals.get(&audit_event)).flatten() {
             waiting.entries[*at].count += count;
         } else if waiting.entries.len() >= MOST_WAITING {
             waiting.lost += 1;
         } else {
-            waiting.refusals.extend(merges.then(|| (deed.clone(), waiting.entries.len())));
-            waiting.entries.push(Entry { at: Timestamp::now(), node: self.node.clone(), deed, count });
+            waiting.refusals.extend(merges.then(|| (audit_event.clone(), waiting.entries.len())));
+            waiting.entries.push(Entry { at: Timestamp::now(), node: self.node.clone(), audit_event, count });
         }
     }
 
@@ -110,7 +110,11 @@ impl Trail {
         });
         for ((user, agent, to), count) in counted {
             self.add(
-                Deed { user: Some(user.to_string()), agent, ..Deed::new("message").on(Kind::Agent, to.as_str()) },
+                AuditEvent {
+                    user: Some(user.to_string()),
+                    agent,
+                    ..AuditEvent::new("message").on(Kind::Agent, to.as_str())
+                },
                 count,
                 false,
             );
@@ -125,7 +129,7 @@ impl Trail {
         let batch = |(number, some): (usize, &[Entry])| (format!("{time}-{run:08x}-{number:04}"), json::encode(&some));
         unwritten.extend(entries.chunks(BATCH_ENTRIES).enumerate().rev().map(batch));
         if lost > 0 {
-            self.add(Deed { outcome: "lost".to_owned(), ..Deed::new("audit") }, lost, false);
+            self.add(AuditEvent { outcome: "lost".to_owned(), ..AuditEvent::new("audit") }, lost, false);
         }
         self.write(&mut unwritten).await
     }
@@ -138,7 +142,7 @@ impl Trail {
         Ok(())
     }
 
-    /// The leader's chore.
+    /// The leader's maintenance job.
     pub async fn expire(&self) -> Result<()> {
         self.store.delete_records_before(KIND, &place(Timestamp::now().minus(self.settings.retention))).await
     }

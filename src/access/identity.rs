@@ -1,4 +1,4 @@
-//! From a token to a pass, which holds until its token or its user is revoked, expires or changes.
+//! From a token to a login, which holds until its token or its user is revoked, expires or changes.
 
 use std::{
     net::IpAddr,
@@ -14,7 +14,7 @@ use moka::future::Cache;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::issuers::{Issuers, Vouched};
+use super::issuers::{Issuers, VerifiedClaims};
 use crate::{
     model::{
         Code, Error, Result, UserId, limits,
@@ -35,7 +35,7 @@ const FREE_FAILURES: u32 = 5;
 const FIRST_DELAY: Duration = Duration::from_millis(50);
 const LONGEST_DELAY: Duration = Duration::from_secs(3);
 
-pub struct Pass {
+pub struct Login {
     pub identity: Arc<Identity>,
     pub revoked: CancellationToken,
     /// `None` for one that cannot be revoked.
@@ -44,21 +44,21 @@ pub struct Pass {
 
 enum Proof {
     Stored(String),
-    Issued(Vouched),
+    Issued(VerifiedClaims),
 }
 
 pub struct Tokens {
     store: Arc<dyn Store>,
     issuers: Issuers,
-    demo: Option<Arc<Pass>>,
-    recent: Cache<String, Arc<Pass>>,
-    lent: Cache<String, Arc<Pass>>,
+    demo: Option<Arc<Login>>,
+    recent: Cache<String, Arc<Login>>,
+    lent: Cache<String, Arc<Login>>,
     failures: Cache<IpAddr, Arc<AtomicU32>>,
-    in_use: Mutex<Vec<Weak<Pass>>>,
+    in_use: Mutex<Vec<Weak<Login>>>,
 }
 
-fn pass(identity: Identity, proof: Option<Proof>) -> Arc<Pass> {
-    Arc::new(Pass { identity: identity.into(), revoked: CancellationToken::new(), proof })
+fn login(identity: Identity, proof: Option<Proof>) -> Arc<Login> {
+    Arc::new(Login { identity: identity.into(), revoked: CancellationToken::new(), proof })
 }
 
 pub fn revoked() -> Error {
@@ -69,15 +69,15 @@ impl Proof {
     /// Whom it proves now, given the stored users that it may concern.
     fn judge(&self, users: &[User]) -> Result<Identity> {
         match (self, users) {
-            (Self::Issued(vouched), _) if has_passed(Some(vouched.until)) => Err(revoked()),
-            (Self::Issued(vouched), []) => Ok(vouched.identity.clone()),
-            (Self::Issued(Vouched { identity, .. }), [user]) if user.is_welcome() => Ok(Identity {
+            (Self::Issued(claims), _) if has_passed(Some(claims.until)) => Err(revoked()),
+            (Self::Issued(claims), []) => Ok(claims.identity.clone()),
+            (Self::Issued(VerifiedClaims { identity, .. }), [user]) if user.may_sign_in() => Ok(Identity {
                 admin: identity.admin || user.admin,
                 groups: [&identity.groups[..], &user.groups].concat().into(),
                 ..identity.clone()
             }),
             (Self::Issued(_), _) => Err(revoked()),
-            (Self::Stored(token), [user]) if user.is_welcome() && !user.id.as_str().starts_with(ISSUED) => {
+            (Self::Stored(token), [user]) if user.may_sign_in() && !user.id.as_str().starts_with(ISSUED) => {
                 let hash = token_hash(token);
                 let is_valid = user.tokens.iter().any(|token| token.hash == hash && !has_passed(token.expires_at));
                 is_valid
@@ -95,7 +95,7 @@ impl Tokens {
         Self {
             store,
             issuers,
-            demo: demo.map(|user| pass(Identity { admin: true, ..Identity::of(user) }, None)),
+            demo: demo.map(|user| login(Identity { admin: true, ..Identity::of(user) }, None)),
             lent: Cache::builder().time_to_live(limits::HANDSHAKE).build(),
             recent: Cache::builder().max_capacity(100_000).time_to_live(REMEMBERED).build(),
             failures: Cache::builder().max_capacity(100_000).time_to_idle(Duration::from_mins(1)).build(),
@@ -106,11 +106,11 @@ impl Tokens {
     /// A token with which a part of this node can open one socket to it, as `user`.
     pub async fn lend(&self, user: &UserId) -> String {
         let token = random_token(LENT);
-        self.lent.insert(token.clone(), pass(Identity { relay: true, ..Identity::of(user.clone()) }, None)).await;
+        self.lent.insert(token.clone(), login(Identity { relay: true, ..Identity::of(user.clone()) }, None)).await;
         token
     }
 
-    pub(super) async fn identify(&self, token: &str) -> Result<Arc<Pass>> {
+    pub(super) async fn identify(&self, token: &str) -> Result<Arc<Login>> {
         if let Some(demo) = self.demo.as_ref().filter(|_| token == DEMO_TOKEN) {
             return Ok(demo.clone());
         }
@@ -122,9 +122,9 @@ impl Tokens {
         let look_up = async {
             let proof =
                 self.issuers.verify(token).await?.map_or_else(|| Proof::Stored(token.to_owned()), Proof::Issued);
-            let pass = pass(self.prove(&proof).await?, Some(proof));
-            self.in_use.lock().push(Arc::downgrade(&pass));
-            Ok(pass)
+            let login = login(self.prove(&proof).await?, Some(proof));
+            self.in_use.lock().push(Arc::downgrade(&login));
+            Ok(login)
         };
         // Boxed, since few calls get this far and every request would otherwise carry it.
         self.recent
@@ -138,7 +138,7 @@ impl Tokens {
             // It would match every user with an empty field.
             Proof::Stored(token) if token.is_empty() => Vec::new(),
             Proof::Stored(token) => self.store.users_with_token(token, &token_hash(token)).await?,
-            Proof::Issued(vouched) => self.store.users(Some(std::slice::from_ref(&vouched.identity.user))).await?,
+            Proof::Issued(claims) => self.store.users(Some(std::slice::from_ref(&claims.identity.user))).await?,
         })
     }
 
@@ -150,34 +150,34 @@ impl Tokens {
         }
     }
 
-    /// Revokes the passes that no longer hold, and returns them. While the store is away, only an issuer's expire.
-    pub(super) async fn review(&self) -> Vec<Arc<Pass>> {
+    /// Revokes the logins that no longer hold, and returns them. While the store is away, only an issuer's expire.
+    pub(super) async fn review(&self) -> Vec<Arc<Login>> {
         let passes: Vec<_> = {
             let mut in_use = self.in_use.lock();
-            in_use.retain(|pass| pass.upgrade().is_some_and(|pass| !pass.revoked.is_cancelled()));
+            in_use.retain(|login| login.upgrade().is_some_and(|login| !login.revoked.is_cancelled()));
             in_use.iter().filter_map(Weak::upgrade).collect()
         };
         let mut revoked = Vec::new();
         for some in passes.chunks(REVIEWED_AT_ONCE) {
-            let ids: Vec<_> = some.iter().map(|pass| pass.identity.user.clone()).collect();
+            let ids: Vec<_> = some.iter().map(|login| login.identity.user.clone()).collect();
             let stored = self.store.users(Some(&ids)).await;
             let (is_away, mut users) = (stored.is_err(), HashMap::<_, Vec<_>>::default());
             stored.into_iter().flatten().for_each(|user| users.entry(user.id.clone()).or_default().push(user));
-            for (pass, proof) in some.iter().filter_map(|pass| Some((pass, pass.proof.as_ref()?))) {
+            for (login, proof) in some.iter().filter_map(|login| Some((login, login.proof.as_ref()?))) {
                 let holds = |proved: Result<Identity>| {
-                    proved.map_or_else(|error| error.code == Code::Unavailable, |now| now == *pass.identity)
+                    proved.map_or_else(|error| error.code == Code::Unavailable, |now| now == *login.identity)
                 };
                 let still_holds = match proof {
-                    Proof::Issued(vouched) if is_away => !has_passed(Some(vouched.until)),
-                    _ if is_away || holds(proof.judge(users.get(&pass.identity.user).map_or(&[], Vec::as_slice))) => {
+                    Proof::Issued(claims) if is_away => !has_passed(Some(claims.until)),
+                    _ if is_away || holds(proof.judge(users.get(&login.identity.user).map_or(&[], Vec::as_slice))) => {
                         true
                     }
                     // Another application may store ids in a form by which they cannot be looked up.
                     _ => holds(self.prove(proof).await),
                 };
                 if !still_holds {
-                    pass.revoked.cancel();
-                    revoked.push(pass.clone());
+                    login.revoked.cancel();
+                    revoked.push(login.clone());
                 }
             }
         }

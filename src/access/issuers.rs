@@ -82,7 +82,7 @@ impl std::str::FromStr for IssuerList {
     }
 }
 
-pub struct Vouched {
+pub struct VerifiedClaims {
     pub identity: Identity,
     pub until: Timestamp,
 }
@@ -114,7 +114,7 @@ impl Issuers {
     }
 
     /// `None` unless the token claims to be from one of the issuers.
-    pub async fn verify(&self, token: &str) -> Result<Option<Vouched>> {
+    pub async fn verify(&self, token: &str) -> Result<Option<VerifiedClaims>> {
         let claimed = jsonwebtoken::dangerous::insecure_decode_claims::<Value>(token).unwrap_or_default();
         let Some(issuer) = self.all.iter().find(|issuer| claimed["iss"] == issuer.settings.url) else {
             return Ok(None);
@@ -141,7 +141,7 @@ impl Issuers {
 }
 
 impl IssuerSettings {
-    fn vouch(&self, claims: &Value) -> Result<Vouched> {
+    fn vouch(&self, claims: &Value) -> Result<VerifiedClaims> {
         let subject =
             claims["sub"].as_str().filter(|subject| !subject.is_empty()).ok_or_else(|| refusal("it has no `sub`"))?;
         let user = format!("{ISSUED}{}:{subject}", self.name).parse().map_err(refusal)?;
@@ -154,7 +154,7 @@ impl IssuerSettings {
             ..Identity::of(user)
         };
         let until = (claims["exp"].as_f64().unwrap_or_default() + LEEWAY.as_secs_f64()) * 1e3;
-        Ok(Vouched { identity, until: Timestamp(until as i64) })
+        Ok(VerifiedClaims { identity, until: Timestamp(until as i64) })
     }
 }
 

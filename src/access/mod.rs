@@ -1,16 +1,16 @@
-//! The one checkpoint: who is calling, and whether the call may go ahead. It does no I/O on the path of a message.
+//! Access control: who is calling, and whether the call may go ahead. It does no I/O on the path of a message.
 
 pub mod audit;
+mod authorization;
 mod identity;
 pub mod inspection;
 mod issuers;
+mod maintenance;
 mod policies;
 mod quotas;
 mod rules;
-mod ruling;
 mod target;
 mod traffic;
-mod upkeep;
 mod vault;
 
 use std::{
@@ -18,23 +18,23 @@ use std::{
     sync::{Arc, atomic::AtomicU64},
 };
 
-use audit::{AuditSettings, Trail};
-pub use identity::{DEMO_TOKEN, Pass, Tokens, revoked};
+use audit::{AuditLog, AuditSettings};
+use authorization::Reason;
+pub use authorization::explain;
+pub use identity::{DEMO_TOKEN, Login, Tokens, revoked};
 use inspection::Inspector;
 pub use issuers::IssuerList;
 use parking_lot::RwLock;
 pub use policies::Policies;
 pub use quotas::{HIGHEST_RATE, Override, Overrides, Quotas};
-pub use rules::{Book, Rules};
-use ruling::Ground;
-pub use ruling::explain;
-pub use target::{Action, Guarded, Target};
-pub use traffic::Clearance;
+pub use rules::{RuleSet, Rules};
+pub use target::{Action, Protected, Target};
+pub use traffic::Permit;
 use vault::Vault;
 
 use crate::{
     mesh::Mesh,
-    model::{Code, Error, Result, UserId, audit::Deed, catalog::Kind, task::TaskRecord, user::Identity},
+    model::{Code, Error, Result, UserId, audit::AuditEvent, catalog::Kind, task::TaskRecord, user::Identity},
     queue::Listeners,
     store::Store,
 };
@@ -54,32 +54,45 @@ pub struct AccessSettings {
 
 pub struct Access {
     pub tokens: Tokens,
-    pub audit: Trail,
+    pub audit: AuditLog,
     pub vault: Vault,
     /// The rules have changed.
     pub changes: Listeners<()>,
-    /// Some passes have been revoked.
+    /// Some logins have been revoked.
     pub revocations: Listeners<()>,
     settings: AccessSettings,
     store: Arc<dyn Store>,
     mesh: Arc<Mesh>,
     rules: RwLock<Rules>,
-    edition: AtomicU64,
+    rules_version: AtomicU64,
     meters: quotas::Meters,
 }
 
 impl Access {
     pub fn new(settings: AccessSettings, node: &str, mesh: Arc<Mesh>, store: Arc<dyn Store>) -> Arc<Self> {
-        let (changes, revocations, rules, edition, meters) = Default::default();
+        let (changes, revocations, rules, rules_version, meters) = Default::default();
         let tokens = Tokens::new(store.clone(), issuers::Issuers::new(settings.issuers.clone()), settings.demo_user);
-        let (audit, vault) = (Trail::new(settings.audit, node, store.clone()), Vault::new(&settings.secret_keys));
-        Arc::new(Self { tokens, audit, vault, changes, revocations, settings, store, mesh, rules, edition, meters })
+        let (audit, vault) = (AuditLog::new(settings.audit, node, store.clone()), Vault::new(&settings.secret_keys));
+        Arc::new(Self {
+            tokens,
+            audit,
+            vault,
+            changes,
+            revocations,
+            settings,
+            store,
+            mesh,
+            rules,
+            rules_version,
+            meters,
+        })
     }
 
-    pub async fn identify(&self, token: &str, from: IpAddr) -> Result<Arc<Pass>> {
+    pub async fn identify(&self, token: &str, from: IpAddr) -> Result<Arc<Login>> {
         match self.tokens.identify(token).await {
             Err(error) if error.code == Code::Unauthorized => {
-                let error = self.deny(Deed { detail: Some(format!("from {from}")), ..Deed::new("signin") }, error);
+                let error =
+                    self.deny(AuditEvent { detail: Some(format!("from {from}")), ..AuditEvent::new("signin") }, error);
                 self.tokens.slow_down(from).await;
                 Err(error)
             }
@@ -91,7 +104,7 @@ impl Access {
         self.rules.read().inspector.clone()
     }
 
-    pub fn allows(&self, viewer: Viewer, action: Action, what: &impl Guarded) -> bool {
+    pub fn allows(&self, viewer: Viewer, action: Action, what: &impl Protected) -> bool {
         self.rules.read().policies.rule(viewer, action, &what.target()).is_ok()
     }
 
@@ -101,26 +114,26 @@ impl Access {
     }
 
     /// To one who may not find it, it does not exist.
-    pub fn check(&self, who: &Identity, action: Action, what: &impl Guarded) -> Result<()> {
+    pub fn check(&self, who: &Identity, action: Action, what: &impl Protected) -> Result<()> {
         let target @ Target { kind, id, .. } = what.target();
-        let ruling = self.rules.read().policies.rule(Some(who), action, &target);
-        let Err(ground) = &ruling else { return Ok(()) };
-        let detail = if let Ground::Policy(rule) = ground { Some(rule.to_string()) } else { None };
-        let refusal = Code::Forbidden.because(format!("{} `{id}` {}", kind.noun(), explain(&ruling)));
-        let refusal = self.deny(Deed { detail, ..Deed::new(action.name()).by(who).on(kind, id) }, refusal);
+        let authorization = self.rules.read().policies.rule(Some(who), action, &target);
+        let Err(reason) = &authorization else { return Ok(()) };
+        let detail = if let Reason::Policy(rule) = reason { Some(rule.to_string()) } else { None };
+        let refusal = Code::Forbidden.because(format!("{} `{id}` {}", kind.noun(), explain(&authorization)));
+        let refusal = self.deny(AuditEvent { detail, ..AuditEvent::new(action.name()).by(who).on(kind, id) }, refusal);
         Err(if self.allows(Some(who), Action::Find, what) { refusal } else { Error::unknown(kind, id) })
     }
 
     /// An owner's change must not give what the policies would not let it register.
-    pub fn check_change(&self, who: &Identity, before: &impl Guarded, after: &impl Guarded) -> Result<()> {
+    pub fn check_change(&self, who: &Identity, before: &impl Protected, after: &impl Protected) -> Result<()> {
         let [before, after] = [before.target(), after.target()];
         let differs = (before.private, before.has_credentials) != (after.private, after.has_credentials);
         if differs && who.user == *after.owner { self.check(who, Action::Register, &after) } else { Ok(()) }
     }
 
     /// Puts a refusal in the audit trail, and returns it.
-    pub fn deny(&self, deed: Deed, error: Error) -> Error {
-        self.audit.record_refusal(deed.refused(error.code), 1);
+    pub fn deny(&self, audit_event: AuditEvent, error: Error) -> Error {
+        self.audit.record_refusal(audit_event.refused(error.code), 1);
         error
     }
 
@@ -135,11 +148,11 @@ impl Access {
     }
 
     pub fn deny_task(&self, who: &Identity, task: &TaskRecord) -> Error {
-        let deed = Deed {
+        let audit_event = AuditEvent {
             task_id: Some(task.id.clone()),
-            ..Deed::new("task.read").by(who).on(Kind::Agent, task.agent.id.as_str())
+            ..AuditEvent::new("task.read").by(who).on(Kind::Agent, task.agent.id.as_str())
         };
-        self.audit.record_refusal(deed.refused(Code::Forbidden), 1);
+        self.audit.record_refusal(audit_event.refused(Code::Forbidden), 1);
         Error::unknown_task(&task.id)
     }
 
@@ -147,12 +160,12 @@ impl Access {
         if who.admin {
             Ok(())
         } else {
-            Err(self.deny(Deed::new(action).by(who), Code::Forbidden.because("this needs an admin")))
+            Err(self.deny(AuditEvent::new(action).by(who), Code::Forbidden.because("this needs an admin")))
         }
     }
 
     /// Whether `viewer` may see the directory and `state` at all.
-    pub fn check_looking(&self, viewer: Viewer) -> Result<()> {
+    pub fn check_viewing(&self, viewer: Viewer) -> Result<()> {
         if viewer.is_some() || self.settings.public_directory {
             return Ok(());
         }

@@ -15,7 +15,7 @@ const KIND: &str = "rules";
 const MOST_BYTES: usize = 2 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Book {
+pub enum RuleSet {
     Policies,
     Quotas,
     Inspection,
@@ -47,20 +47,20 @@ impl Default for Rules {
 }
 
 impl Rules {
-    /// The same, but for one book.
-    pub fn with(self, book: Book, text: &str) -> Result<Self> {
+    /// The same, but for one rule set.
+    pub fn with(self, rule_set: RuleSet, text: &str) -> Result<Self> {
         if text.len() > MOST_BYTES {
             return Err(Code::TooLarge.because(format!("the rules are at most {MOST_BYTES} bytes")));
         }
-        Ok(match book {
-            Book::Policies => Self { policies: Policies::parse(text)?.into(), ..self },
-            Book::Quotas => Self { quotas: Overrides::parse(text)?.into(), ..self },
-            Book::Inspection => Self { inspector: Inspector::parse(text)?.into(), ..self },
+        Ok(match rule_set {
+            RuleSet::Policies => Self { policies: Policies::parse(text)?.into(), ..self },
+            RuleSet::Quotas => Self { quotas: Overrides::parse(text)?.into(), ..self },
+            RuleSet::Inspection => Self { inspector: Inspector::parse(text)?.into(), ..self },
         })
     }
 }
 
-impl Book {
+impl RuleSet {
     const ALL: [Self; 3] = [Self::Policies, Self::Quotas, Self::Inspection];
 
     pub fn name(self) -> &'static str {
@@ -88,22 +88,24 @@ impl Book {
 pub(super) struct Watch(HashMap<String, i64>);
 
 impl Watch {
-    /// The rules with the first book that has changed, if one has. A faulty book is reported once.
+    /// The rules with the first rule set that has changed, if one has. A faulty rule set is reported once.
     pub async fn next(&mut self, store: &dyn Store, rules: Rules) -> Result<Option<Rules>> {
         let stamps: HashMap<_, _> = store.stamps(KIND).await?.into_iter().collect();
-        let Some(book) = Book::ALL.into_iter().find(|book| stamps.get(book.name()) != self.0.get(book.name())) else {
+        let Some(rule_set) =
+            RuleSet::ALL.into_iter().find(|rule_set| stamps.get(rule_set.name()) != self.0.get(rule_set.name()))
+        else {
             return Ok(None);
         };
-        let text = match book.read(store).await {
+        let text = match rule_set.read(store).await {
             Err(error) if error.code == Code::Unavailable => return Err(error),
             text => text,
         };
-        self.0.remove(book.name());
-        self.0.extend(stamps.into_iter().filter(|(name, _)| name == book.name()));
-        let parsed = tokio::task::spawn_blocking(move || rules.with(book, &text?)).await;
+        self.0.remove(rule_set.name());
+        self.0.extend(stamps.into_iter().filter(|(name, _)| name == rule_set.name()));
+        let parsed = tokio::task::spawn_blocking(move || rules.with(rule_set, &text?)).await;
         let parsed = parsed.unwrap_or_else(|_| Err(Code::InvalidCommand.because("internal error")));
         parsed
             .map(Some)
-            .map_err(|error| error.code.because(format!("the stored {} cannot be used: {error}", book.name())))
+            .map_err(|error| error.code.because(format!("the stored {} cannot be used: {error}", rule_set.name())))
     }
 }

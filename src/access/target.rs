@@ -39,17 +39,17 @@ pub struct Target<'a> {
     pub has_credentials: bool,
 }
 
-pub trait Guarded {
+pub trait Protected {
     fn target(&self) -> Target<'_>;
 }
 
-impl Guarded for Target<'_> {
+impl Protected for Target<'_> {
     fn target(&self) -> Target<'_> {
         *self
     }
 }
 
-impl<T: Guarded> Guarded for Arc<T> {
+impl<T: Protected> Protected for Arc<T> {
     fn target(&self) -> Target<'_> {
         T::target(self)
     }
@@ -67,7 +67,7 @@ impl AgentSpec {
     }
 }
 
-impl Guarded for Profile {
+impl Protected for Profile {
     fn target(&self) -> Target<'_> {
         self.agent.owned_by(&self.owner)
     }
@@ -77,13 +77,13 @@ fn labelled(kind: Kind, label: &Label) -> Target<'_> {
     Target { kind, id: &label.id, owner: &label.owner, private: label.private, has_credentials: false }
 }
 
-impl Guarded for Service {
+impl Protected for Service {
     fn target(&self) -> Target<'_> {
         Target { has_credentials: self.credentials.is_some(), ..labelled(self.kind, &self.label) }
     }
 }
 
-impl Guarded for Skill {
+impl Protected for Skill {
     fn target(&self) -> Target<'_> {
         labelled(Kind::Skill, &self.label)
     }

@@ -7,19 +7,19 @@ use std::sync::{
 
 use super::{
     Access,
-    inspection::{Asked, Classifier, Content, Finding, Passage, Treatment},
+    inspection::{Asked, Classifier, Content, Finding, InspectionScope, RuleAction},
     quotas::{Meter, Metered},
 };
-use crate::model::{AgentId, Code, Result, UserId, audit::Deed, catalog::Kind, user::Identity};
+use crate::model::{AgentId, Code, Result, UserId, audit::AuditEvent, catalog::Kind, user::Identity};
 
 /// All that the messages from one caller to one agent need, so that each costs no look-up.
-pub struct Clearance {
+pub struct Permit {
     meters: [Option<Arc<Meter>>; 2],
     counter: Option<Arc<AtomicU64>>,
     pub is_inspected: bool,
 }
 
-impl Clearance {
+impl Permit {
     /// How many may pass now, which is at least one.
     pub fn room(&self) -> Result<u64> {
         self.meters.iter().flatten().try_fold(u64::MAX, |room, meter| Ok(room.min(meter.room()?)))
@@ -36,7 +36,7 @@ impl Clearance {
     }
 }
 
-impl<'a> Passage<'a> {
+impl<'a> InspectionScope<'a> {
     fn of_message(who: &'a Identity, to: &'a AgentId) -> Self {
         Self { request_to: Some(to), answer_from: who.agent.as_ref() }
     }
@@ -49,23 +49,23 @@ impl Access {
     }
 
     /// For a `who` that may call the agent. A durable message counts as a call, and not as a live one.
-    pub fn clear(&self, who: &Identity, to: &AgentId, live: bool) -> Clearance {
+    pub fn clear(&self, who: &Identity, to: &AgentId, live: bool) -> Permit {
         let messages = live.then(|| self.meter(Metered::Messages(who.user.clone()))).flatten();
-        Clearance {
+        Permit {
             meters: [messages, self.meter(Metered::Agent(to.clone()))],
             counter: self.audit.counter(who, to),
-            is_inspected: self.rules.read().inspector.looks_at(Passage::of_message(who, to)),
+            is_inspected: self.rules.read().inspector.looks_at(InspectionScope::of_message(who, to)),
         }
     }
 
-    /// Rises whenever the rules change. What was decided under an older edition must be decided again.
-    pub fn edition(&self) -> u64 {
-        self.edition.load(std::sync::atomic::Ordering::Acquire)
+    /// Rises whenever the rules change. What was decided under an older version must be decided again.
+    pub fn rules_version(&self) -> u64 {
+        self.rules_version.load(std::sync::atomic::Ordering::Acquire)
     }
 
     pub fn note_over_quota(&self, who: &Identity, to: &AgentId, count: u64) {
         self.audit.record_refusal(
-            Deed::new("message").by(who).on(Kind::Agent, to.as_str()).refused(Code::QuotaExceeded),
+            AuditEvent::new("message").by(who).on(Kind::Agent, to.as_str()).refused(Code::QuotaExceeded),
             count,
         );
     }
@@ -78,37 +78,44 @@ impl Access {
         live: bool,
         content: &mut impl Content,
     ) -> Result<()> {
-        let clearance = self.clear(who, to, live);
-        self.screen_message(&clearance, who, to, content).await.map(|()| clearance.spend(1))
+        let permit = self.clear(who, to, live);
+        self.screen_message(&permit, who, to, content).await.map(|()| permit.spend(1))
     }
 
     /// Sees that the quotas have room for a message, and inspects it. One that inspection stops counts against them.
     pub async fn screen_message(
         &self,
-        clearance: &Clearance,
+        permit: &Permit,
         who: &Identity,
         to: &AgentId,
         content: &mut impl Content,
     ) -> Result<()> {
-        clearance.room().inspect_err(|_| self.note_over_quota(who, to, 1))?;
-        let deed = || Deed::new("inspect.message").by(who).on(Kind::Agent, to.as_str());
-        self.inspect(Passage::of_message(who, to), content, deed).await.map(drop).inspect_err(|_| clearance.charge(1))
+        permit.room().inspect_err(|_| self.note_over_quota(who, to, 1))?;
+        let audit_event = || AuditEvent::new("inspect.message").by(who).on(Kind::Agent, to.as_str());
+        self.inspect(InspectionScope::of_message(who, to), content, audit_event)
+            .await
+            .map(drop)
+            .inspect_err(|_| permit.charge(1))
     }
 
     pub fn charge_call(&self, who: &Identity) -> Result<()> {
-        if who.relay { Ok(()) } else { self.charge(Metered::Calls(who.user.clone()), || Deed::new("call").by(who)) }
+        if who.relay {
+            Ok(())
+        } else {
+            self.charge(Metered::Calls(who.user.clone()), || AuditEvent::new("call").by(who))
+        }
     }
 
     pub fn charge_task(&self, who: &Identity, to: &AgentId) -> Result<()> {
-        self.charge(Metered::Agent(to.clone()), || Deed::new("task.start").by(who).on(Kind::Agent, to.as_str()))
+        self.charge(Metered::Agent(to.clone()), || AuditEvent::new("task.start").by(who).on(Kind::Agent, to.as_str()))
     }
 
-    fn charge(&self, what: Metered, deed: impl FnOnce() -> Deed) -> Result<()> {
+    fn charge(&self, what: Metered, audit_event: impl FnOnce() -> AuditEvent) -> Result<()> {
         let Some(meter) = self.meter(what) else { return Ok(()) };
         meter
             .room()
             .map(|_| meter.spend(1))
-            .inspect_err(|error| self.audit.record_refusal(deed().refused(error.code), 1))
+            .inspect_err(|error| self.audit.record_refusal(audit_event().refused(error.code), 1))
     }
 
     /// Whether `owner` may have this many agents, with the new one among them.
@@ -118,49 +125,49 @@ impl Access {
             return Ok(());
         }
         let error = Code::QuotaExceeded.because(format!("this user may have {most} agents; remove one first"));
-        Err(self.deny(Deed::new("register").by(&Identity::of(owner.clone())).on(Kind::Agent, new.as_str()), error))
+        Err(self
+            .deny(AuditEvent::new("register").by(&Identity::of(owner.clone())).on(Kind::Agent, new.as_str()), error))
     }
 
     /// Redacts `content` where a rule says so, and returns whether one did. It waits only if there is a classifier.
     pub async fn inspect(
         &self,
-        passage: Passage<'_>,
+        scope: InspectionScope<'_>,
         content: &mut impl Content,
-        deed: impl Fn() -> Deed,
+        audit_event: impl Fn() -> AuditEvent,
     ) -> Result<bool> {
         let inspector = self.rules.read().inspector.clone();
-        let mut sieve = inspector.sieve(passage);
-        sieve.sift(content);
-        let mut findings = sieve.findings;
-        self.note_findings(&findings, &deed);
-        if let Some(classifier) = inspector.classifier(passage).filter(|_| Finding::refusal(&findings).is_none()) {
-            findings.extend(Box::pin(self.classify(classifier, passage, &content.text(), deed())).await?);
+        let mut scanner = inspector.scanner(scope);
+        scanner.scan(content);
+        let mut findings = scanner.findings;
+        self.note_findings(&findings, &audit_event);
+        if let Some(classifier) = inspector.classifier(scope).filter(|_| Finding::refusal(&findings).is_none()) {
+            findings.extend(Box::pin(self.classify(classifier, scope, &content.text(), audit_event())).await?);
         }
-        Finding::refusal(&findings)
-            .map_or(Ok(findings.iter().any(|finding| finding.treatment == Treatment::Redact)), Err)
+        Finding::refusal(&findings).map_or(Ok(findings.iter().any(|finding| finding.action == RuleAction::Redact)), Err)
     }
 
     /// What it finds goes in the audit trail.
     pub async fn classify(
         &self,
         classifier: &Classifier,
-        passage: Passage<'_>,
+        scope: InspectionScope<'_>,
         text: &str,
-        deed: Deed,
+        audit_event: AuditEvent,
     ) -> Result<Option<Finding>> {
-        let asked = Asked { text, user: deed.user.as_deref(), passage };
+        let asked = Asked { text, user: audit_event.user.as_deref(), scope };
         let finding = classifier.judge(&asked, self.settings.classifier_token.as_deref()).await;
-        let finding = finding.map_err(|error| self.deny(deed.clone(), error))?;
-        self.note_findings(finding.as_slice(), || deed.clone());
+        let finding = finding.map_err(|error| self.deny(audit_event.clone(), error))?;
+        self.note_findings(finding.as_slice(), || audit_event.clone());
         Ok(finding)
     }
 
-    pub fn note_findings(&self, findings: &[Finding], deed: impl Fn() -> Deed) {
+    pub fn note_findings(&self, findings: &[Finding], audit_event: impl Fn() -> AuditEvent) {
         for finding in findings {
-            self.audit.record(Deed {
+            self.audit.record(AuditEvent {
                 outcome: finding.outcome().to_owned(),
                 detail: Some(finding.rule.to_string()),
-                ..deed()
+                ..audit_event()
             });
         }
     }

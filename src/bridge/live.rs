@@ -7,10 +7,10 @@ use bytes::{Buf, BufMut, Bytes};
 use crate::{
     access::{Access, Action},
     directory::{Directory, Presence},
-    mesh::{self, Mesh, Reply, Topic},
+    mesh::{self, Mesh, Method, Reply},
     model::{Address, Code, Error, NodeId, Result, excerpt, user::Identity},
     socket::{put_text, text_frame_size},
-    telemetry::Step,
+    telemetry::TraceSpan,
 };
 
 /// Messages for one address that all open with the same text, which so crosses the bus only once.
@@ -89,9 +89,9 @@ pub struct Live {
 impl Live {
     pub fn new(mesh: Arc<Mesh>, directory: Arc<Directory>, access: Arc<Access>) -> Arc<Self> {
         let live = Arc::new(Self { mesh, directory, access });
-        for topic in [Topic::Deliver, Topic::DeliverAndTell] {
+        for method in [Method::Deliver, Method::DeliverAndTell] {
             let this = live.clone();
-            live.mesh.serve_bytes(topic, move |from, bundle, reply| this.pass_on(from, &bundle, reply));
+            live.mesh.serve_bytes(method, move |from, bundle, reply| this.pass_on(from, &bundle, reply));
         }
         live
     }
@@ -122,17 +122,17 @@ impl Live {
         to: Address,
         bundle: &Bundle,
         awaited: bool,
-        step: Option<Box<Step>>,
+        step: Option<Box<TraceSpan>>,
         receipt: impl FnOnce(Result<()>) + Send + 'static,
     ) {
-        let topic = if awaited { Topic::DeliverAndTell } else { Topic::Deliver };
+        let method = if awaited { Method::DeliverAndTell } else { Method::Deliver };
         let trace = step.as_ref().and_then(|step| step.traceparent()).unwrap_or_default().to_owned();
         let answered = move |answer: Result<Bytes>| {
             receipt(answer.map(drop).inspect_err(|error| step.iter().for_each(|step| step.fail(error))))
         };
         self.mesh.call_bytes(
             to.node,
-            topic,
+            method,
             &[&[trace.len() as u8], trace.as_bytes(), &bundle.0],
             Some(Box::new(answered)),
         );
@@ -140,8 +140,8 @@ impl Live {
 
     /// The span of a [`Self::send`], with this parent or else in a new trace. Its messages must have no `traceparent`:
     /// the recipient's node gives them that of its own span.
-    pub fn step(&self, to: &Presence, parent: Option<&str>, count: usize) -> Box<Step> {
-        let step = Step::send(to.id().as_str(), to.address.node != self.mesh.me(), parent);
+    pub fn step(&self, to: &Presence, parent: Option<&str>, count: usize) -> Box<TraceSpan> {
+        let step = TraceSpan::send(to.id().as_str(), to.address.node != self.mesh.me(), parent);
         step.count("messaging.batch.message_count", count);
         step.into()
     }
@@ -151,7 +151,7 @@ impl Live {
             body.split_first().and_then(|(length, rest)| rest.split_at_checked((*length).into())).unwrap_or_default();
         let traceparent = str::from_utf8(trace).ok().filter(|trace| !trace.is_empty());
         let Some(Unpacked { key, sender: (from, generation, id), opening, texts }) = Bundle::unpack(bundle) else {
-            return reply.send(Err(mesh::misunderstood()));
+            return reply.send(Err(mesh::incompatible_version()));
         };
         // What was held up on a socket that its agent has left must not arrive behind what the agent has sent since.
         if self.directory.is_superseded(from, generation, id) {
@@ -159,16 +159,17 @@ impl Live {
         }
         let address = Address { node: self.mesh.me(), key };
         match &self.directory.at(address) {
-            Some(presence) if let Some(seat) = &presence.seat => {
-                let step = traceparent
-                    .map(|parent| Box::new(Step::deliver(presence.id().as_str(), node != address.node, Some(parent))));
+            Some(presence) if let Some(connection) = &presence.connection => {
+                let step = traceparent.map(|parent| {
+                    Box::new(TraceSpan::deliver(presence.id().as_str(), node != address.node, Some(parent)))
+                });
                 let frames = frames(opening, texts, step.as_ref().and_then(|step| step.traceparent()));
                 let written = move |written: Result<()>| {
                     reply.send(
                         written.map(|()| &[][..]).inspect_err(|error| step.iter().for_each(|step| step.fail(error))),
                     )
                 };
-                seat.outbox.deliver(frames, Box::new(written));
+                connection.outbox.deliver(frames, Box::new(written));
                 self.directory.show_receiving(presence);
             }
             _ => reply.send(Err(unknown_address(address))),

@@ -8,19 +8,18 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 
-use super::tray::{Notice, Pushed, Trays};
+use super::delivery_window::{DeliveryWindows, Notice, Pushed};
 use crate::{
     access::Access,
     directory::Directory,
     mesh::Mesh,
     model::{
-        AgentKey, Code, Result, RetryKey, Timestamp, UserId, frame,
-        letter::{Fate, Letter, LetterId, MessageId},
-        limits,
+        AgentKey, Code, IdempotencyKey, Result, Timestamp, UserId, frame, limits,
+        message::{MessageId, MessageNumber, MessageOutcome, StoredMessage},
         user::Identity,
     },
-    queue::{Batcher, Job, Room},
-    store::{Dropping, Store},
+    queue::{Batcher, CapacityLimiter, Job},
+    store::{MessageSelection, Store},
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -36,7 +35,7 @@ pub struct Post {
     /// The id of the sender's socket.
     pub socket: u64,
     pub frame: String,
-    pub key: Option<RetryKey>,
+    pub key: Option<IdempotencyKey>,
 }
 
 impl Job for Post {
@@ -53,7 +52,7 @@ pub struct Posted {
     pub offered: Shared<BoxFuture<'static, ()>>,
 }
 
-struct Confirm(AgentKey, LetterId);
+struct Confirm(AgentKey, MessageNumber);
 
 impl Job for Confirm {}
 
@@ -62,10 +61,10 @@ pub struct Mailboxes {
     store: Arc<dyn Store>,
     directory: Arc<Directory>,
     access: Arc<Access>,
-    trays: Arc<Trays>,
+    windows: Arc<DeliveryWindows>,
     posts: Batcher<(), Post, Posted>,
     confirms: Batcher<(), Confirm, ()>,
-    room: Room<AgentKey>,
+    room: CapacityLimiter<AgentKey>,
 }
 
 impl Mailboxes {
@@ -76,30 +75,31 @@ impl Mailboxes {
         directory: Arc<Directory>,
         access: Arc<Access>,
     ) -> Arc<Self> {
-        let trays = Trays::new(mesh, store.clone(), directory.clone(), settings.redeliver_after);
-        let (room, (posts, confirms)) = (Room::new([settings.limit, limits::MAILBOX_BYTES]), Default::default());
-        Arc::new(Self { settings, store, directory, access, trays, posts, confirms, room })
+        let windows = DeliveryWindows::new(mesh, store.clone(), directory.clone(), settings.redeliver_after);
+        let (room, (posts, confirms)) =
+            (CapacityLimiter::new([settings.limit, limits::MAILBOX_BYTES]), Default::default());
+        Arc::new(Self { settings, store, directory, access, windows, posts, confirms, room })
     }
 
-    /// Letters are delivered in the order of these calls, whenever their answers are awaited.
+    /// Messages are delivered in the order of these calls, whenever their answers are awaited.
     pub fn post(self: &Arc<Self>, post: Post) -> impl Future<Output = Result<Posted>> + use<> {
         self.posts.submit((), post, self, Self::post_all)
     }
 
-    pub fn confirm(self: &Arc<Self>, mailbox: AgentKey, id: LetterId) -> impl Future<Output = Result<()>> + use<> {
+    pub fn confirm(self: &Arc<Self>, mailbox: AgentKey, id: MessageNumber) -> impl Future<Output = Result<()>> + use<> {
         self.confirms.submit((), Confirm(mailbox, id), self, Self::confirm_all)
     }
 
     /// Delivers what has waited for an agent that has just registered here.
-    pub fn welcome(&self, presence: &Arc<crate::directory::Presence>) {
-        self.trays.look_for_mail(presence.clone());
+    pub fn resume_agent(&self, presence: &Arc<crate::directory::Presence>) {
+        self.windows.look_for_mail(presence.clone());
     }
 
-    pub async fn fate(&self, who: &Identity, id: MessageId) -> Result<Fate> {
+    pub async fn outcome(&self, who: &Identity, id: MessageId) -> Result<MessageOutcome> {
         let now = Timestamp::now();
-        match self.store.letter_fate(id.letter).await? {
-            Some((sender, fate)) if self.access.may_read(Some(who), [&sender]) => Ok(fate),
-            None if id.accepted_at > now.minus(self.settings.retention) => Ok(Fate::Confirmed),
+        match self.store.message_outcome(id.message).await? {
+            Some((sender, outcome)) if self.access.may_read(Some(who), [&sender]) => Ok(outcome),
+            None if id.accepted_at > now.minus(self.settings.retention) => Ok(MessageOutcome::Confirmed),
             _ => Err(Code::UnknownMessage
                 .because(format!("`{id}` is another user's message, or is past the retention period"))),
         }
@@ -107,27 +107,28 @@ impl Mailboxes {
 
     /// Drops the mail of agents that have been removed.
     pub async fn discard(&self, mailboxes: &[AgentKey]) -> Result<()> {
-        self.drop_letters(Dropping::In(mailboxes), "the recipient was removed").await
+        self.drop_messages(MessageSelection::In(mailboxes), "the recipient was removed").await
     }
 
-    /// The leader's chore: finds the mail that a failure has left behind.
+    /// The leader's maintenance job: finds the mail that a failure has left behind.
     pub async fn sweep(&self) -> Result<()> {
         let mailboxes = self.store.mailboxes(None).await?;
-        mailboxes.iter().for_each(|mailbox| drop(self.trays.notify(mailbox, Notice::Look)));
+        mailboxes.iter().for_each(|mailbox| drop(self.windows.notify(mailbox, Notice::Look)));
         match &self.directory.gone(mailboxes).await?[..] {
             [] => Ok(()),
             gone => self.discard(gone).await,
         }
     }
 
-    /// The leader's chore: drops what has waited for too long.
+    /// The leader's maintenance job: drops what has waited for too long.
     pub async fn expire(&self) -> Result<()> {
         let oldest = Timestamp::now().minus(self.settings.retention);
-        self.drop_letters(Dropping::AcceptedBefore(oldest), "it was not confirmed within the retention period").await
+        self.drop_messages(MessageSelection::AcceptedBefore(oldest), "it was not confirmed within the retention period")
+            .await
     }
 
-    async fn drop_letters(&self, which: Dropping<'_>, reason: &str) -> Result<()> {
-        self.store.drop_letters(which, reason, Timestamp::now() + self.settings.retention).await
+    async fn drop_messages(&self, which: MessageSelection<'_>, reason: &str) -> Result<()> {
+        self.store.drop_messages(which, reason, Timestamp::now() + self.settings.retention).await
     }
 
     async fn post_all(self: Arc<Self>, (): (), posts: Vec<Post>) -> Result<Vec<Result<Posted>>> {
@@ -135,29 +136,31 @@ impl Mailboxes {
         let room = self.room.admit(&sizes, |mailbox| self.store.mailbox_size(mailbox));
         let (first, fits) = tokio::try_join!(self.store.take_numbers(posts.len() as u64), room)?;
         let (accepted_at, sockets): (_, Vec<_>) = (Timestamp::now(), posts.iter().map(|post| post.socket).collect());
-        let letter = |(Post { mailbox, sender, frame, key, .. }, id): (Post, LetterId)| Letter {
+        let message = |(Post { mailbox, sender, frame, key, .. }, id): (Post, MessageNumber)| StoredMessage {
             key: key.map(|key| key.scoped(&sender, &mailbox)),
-            frame: frame::numbered(frame, MessageId { letter: id, accepted_at }),
+            frame: frame::numbered(frame, MessageId { message: id, accepted_at }),
             id,
             mailbox,
             sender,
             accepted_at,
         };
-        let letters: Vec<_> = posts.into_iter().zip((first..).map(LetterId)).map(letter).collect();
-        let fitting: Vec<_> = letters.iter().zip(&fits).filter_map(|(letter, fits)| fits.then_some(letter)).collect();
-        let mut added = self.store.add_letters(&fitting).await?.into_iter();
+        let messages: Vec<_> = posts.into_iter().zip((first..).map(MessageNumber)).map(message).collect();
+        let fitting: Vec<_> =
+            messages.iter().zip(&fits).filter_map(|(message, fits)| fits.then_some(message)).collect();
+        let mut added = self.store.add_messages(&fitting).await?.into_iter();
 
         let (mut pushes, mut outcomes) = (HashMap::<AgentKey, Vec<Pushed>>::default(), Vec::new());
-        for ((letter, fits), socket) in letters.into_iter().zip(fits).zip(sockets) {
+        for ((message, fits), socket) in messages.into_iter().zip(fits).zip(sockets) {
             let added = fits && added.next() == Some(true);
-            let id = if added { Ok(MessageId { letter: letter.id, accepted_at }) } else { self.earlier(&letter).await };
+            let id =
+                if added { Ok(MessageId { message: message.id, accepted_at }) } else { self.earlier(&message).await };
             // For a duplicate the recipient's node looks in the store, since the first may never have been announced.
-            let pushed = Pushed { socket, letter: added.then_some((letter.id, letter.frame)) };
-            pushes.entry(letter.mailbox.clone()).or_default().push(pushed);
-            outcomes.push(id.map(|id| (letter.mailbox, id, !added)));
+            let pushed = Pushed { socket, message: added.then_some((message.id, message.frame)) };
+            pushes.entry(message.mailbox.clone()).or_default().push(pushed);
+            outcomes.push(id.map(|id| (message.mailbox, id, !added)));
         }
         let offer = |(mailbox, pushed)| {
-            let offered = self.trays.notify(&mailbox, Notice::Posted(pushed)).boxed().shared();
+            let offered = self.windows.notify(&mailbox, Notice::Posted(pushed)).boxed().shared();
             (mailbox, offered)
         };
         let offers: HashMap<_, _> = pushes.into_iter().map(offer).collect();
@@ -165,22 +168,22 @@ impl Mailboxes {
         Ok(outcomes.into_iter().map(|outcome| outcome.map(posted)).collect())
     }
 
-    /// The letter that took this one's key. If there is none, this one was refused for lack of room.
-    async fn earlier(&self, letter: &Letter) -> Result<MessageId> {
-        let earlier = match &letter.key {
-            Some(key) => self.store.letter_with_key(key).await?,
+    /// The message that took this one's key. If there is none, this one was refused for lack of room.
+    async fn earlier(&self, message: &StoredMessage) -> Result<MessageId> {
+        let earlier = match &message.key {
+            Some(key) => self.store.message_with_key(key).await?,
             None => None,
         };
-        earlier.ok_or_else(|| Code::RecipientBusy.because(format!("the mailbox of `{}` is full", letter.mailbox.id)))
+        earlier.ok_or_else(|| Code::RecipientBusy.because(format!("the mailbox of `{}` is full", message.mailbox.id)))
     }
 
     async fn confirm_all(self: Arc<Self>, (): (), confirms: Vec<Confirm>) -> Result<Vec<Result<()>>> {
-        let (count, mut by_mailbox) = (confirms.len(), HashMap::<AgentKey, Vec<LetterId>>::default());
+        let (count, mut by_mailbox) = (confirms.len(), HashMap::<AgentKey, Vec<MessageNumber>>::default());
         confirms.into_iter().for_each(|Confirm(mailbox, id)| by_mailbox.entry(mailbox).or_default().push(id));
         self.store
-            .confirm_letters(&by_mailbox.iter().map(|(mailbox, ids)| (mailbox, &ids[..])).collect::<Vec<_>>())
+            .confirm_messages(&by_mailbox.iter().map(|(mailbox, ids)| (mailbox, &ids[..])).collect::<Vec<_>>())
             .await?;
-        by_mailbox.into_iter().for_each(|(mailbox, ids)| drop(self.trays.notify(&mailbox, Notice::Confirmed(ids))));
+        by_mailbox.into_iter().for_each(|(mailbox, ids)| drop(self.windows.notify(&mailbox, Notice::Confirmed(ids))));
         Ok(vec![Ok(()); count])
     }
 }

@@ -7,10 +7,10 @@ use clap::Args;
 
 use crate::{
     access::{
-        Book,
-        audit::{AuditSettings, Trail},
+        RuleSet,
+        audit::{AuditLog, AuditSettings},
     },
-    model::{Timestamp, UserId, audit::Deed, user::User},
+    model::{Timestamp, UserId, audit::AuditEvent, user::User},
     node::StoreSettings,
     store::Store,
 };
@@ -26,7 +26,7 @@ pub struct Place {
 
 pub struct Admin {
     pub store: Arc<dyn Store>,
-    pub trail: Trail,
+    pub trail: AuditLog,
     pub json: bool,
     /// Which store it is, so that a forgotten setting shows.
     pub place: String,
@@ -54,7 +54,7 @@ impl Place {
         let (store, host) = (self.store.open().await?, gethostname::gethostname().display().to_string());
         let settings = AuditSettings { enabled: true, retention: Duration::MAX, period: Duration::MAX };
         Ok(Admin {
-            trail: Trail::new(settings, &host, store.clone()),
+            trail: AuditLog::new(settings, &host, store.clone()),
             store,
             json: self.json,
             place: self.store.describe()?,
@@ -66,11 +66,11 @@ impl Admin {
     /// Puts a change in the audit trail, in the name of the system's user.
     pub async fn record(&self, action: &str, target: String, detail: Option<String>) -> anyhow::Result<()> {
         let login = std::env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
-        self.trail.record(Deed {
+        self.trail.record(AuditEvent {
             user: Some(format!("cli:{login}")),
             target: Some(target),
             detail,
-            ..Deed::new(action)
+            ..AuditEvent::new(action)
         });
         self.trail.flush().await.context("the change was made, but is not in the audit trail")
     }
@@ -79,14 +79,14 @@ impl Admin {
         Ok(self.store.users(Some(std::slice::from_ref(id))).await?.into_iter().find(|user| user.id == *id))
     }
 
-    /// Replaces a book of rules with a file's, or with none.
-    pub async fn set(&self, book: Book, action: &str, file: Option<&str>) -> anyhow::Result<()> {
+    /// Replaces a rule set of rules with a file's, or with none.
+    pub async fn set(&self, rule_set: RuleSet, action: &str, file: Option<&str>) -> anyhow::Result<()> {
         let text = file.map(super::remote::read_text).transpose()?.unwrap_or_default();
         anyhow::ensure!(file.is_none() || !text.trim().is_empty(), "the file is empty; `clear` removes all rules");
         let refused = || format!("{} is refused, and the earlier rules stay", file.unwrap_or_default());
-        book.amend(&*self.store, |_| Ok(text.clone())).await.with_context(refused)?;
+        rule_set.amend(&*self.store, |_| Ok(text.clone())).await.with_context(refused)?;
         let digest = format!("sha256 {}", &crate::model::user::token_hash(&text)[..16]);
-        self.record(action, format!("rules/{}", book.name()), file.map(|_| digest)).await?;
+        self.record(action, format!("rules/{}", rule_set.name()), file.map(|_| digest)).await?;
         self.announce();
         Ok(())
     }
@@ -95,8 +95,8 @@ impl Admin {
         eprintln!("Stored in {}. Every node on it follows within 2 s.", self.place);
     }
 
-    pub async fn show(&self, book: Book) -> anyhow::Result<()> {
-        match book.read(&*self.store).await?.trim_end() {
+    pub async fn show(&self, rule_set: RuleSet) -> anyhow::Result<()> {
+        match rule_set.read(&*self.store).await?.trim_end() {
             "" => eprintln!("There are none in {}.", self.place),
             text => println!("{text}"),
         }

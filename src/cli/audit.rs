@@ -9,7 +9,7 @@ use super::{
     remote::{field, plain},
 };
 use crate::{
-    access::audit::{self, Trail},
+    access::audit::{self, AuditLog},
     model::{
         Timestamp,
         audit::{Entry, Filter},
@@ -102,7 +102,7 @@ impl Audit {
 
 /// `seen` has the batches from `settled` on that have been printed.
 async fn print_after(
-    trail: &Trail,
+    trail: &AuditLog,
     mut from: String,
     filter: &Filter,
     format: Format,

@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 
 use super::admin::Place;
-use crate::access::Book;
+use crate::access::RuleSet;
 
 #[derive(Args)]
 pub struct Inspection {
@@ -28,9 +28,9 @@ impl Inspection {
     pub async fn run(self) -> anyhow::Result<()> {
         let admin = self.place.open().await?;
         match self.action {
-            Action::Set { file } => admin.set(Book::Inspection, "inspection.set", Some(&file)).await,
-            Action::Clear => admin.set(Book::Inspection, "inspection.clear", None).await,
-            Action::Show => admin.show(Book::Inspection).await,
+            Action::Set { file } => admin.set(RuleSet::Inspection, "inspection.set", Some(&file)).await,
+            Action::Clear => admin.set(RuleSet::Inspection, "inspection.clear", None).await,
+            Action::Show => admin.show(RuleSet::Inspection).await,
         }
     }
 }

@@ -9,7 +9,7 @@ use super::{
     remote::{plain, read_text},
 };
 use crate::{
-    access::{self, Book, Guarded, Policies, Target},
+    access::{self, Policies, Protected, RuleSet, Target},
     model::{
         AgentId, DECISION_ADDRESS, DECISION_AGENT, UserId,
         catalog::Key,
@@ -72,9 +72,9 @@ impl Policy {
     pub async fn run(self) -> anyhow::Result<()> {
         let admin = self.place.open().await?;
         match self.action {
-            Action::Set { file } => admin.set(Book::Policies, "policy.set", Some(&file)).await,
-            Action::Clear => admin.set(Book::Policies, "policy.clear", None).await,
-            Action::Show => admin.show(Book::Policies).await,
+            Action::Set { file } => admin.set(RuleSet::Policies, "policy.set", Some(&file)).await,
+            Action::Clear => admin.set(RuleSet::Policies, "policy.clear", None).await,
+            Action::Show => admin.show(RuleSet::Policies).await,
             Action::Check(check) => check.run(&admin).await,
         }
     }
@@ -84,7 +84,7 @@ impl Check {
     async fn run(self, admin: &Admin) -> anyhow::Result<()> {
         let text = match &self.file {
             Some(file) => read_text(file)?,
-            None => Book::Policies.read(&*admin.store).await?,
+            None => RuleSet::Policies.read(&*admin.store).await?,
         };
         let (policies, who) = (Policies::parse(&text)?, self.identity(admin).await?);
         let action = [access::Action::Find, access::Action::Call, access::Action::Register, access::Action::Manage]
@@ -99,13 +99,13 @@ impl Check {
         let unstored = owner.map(|owner| Target { kind, id, owner, private: false, has_credentials: false });
         let target =
             item.as_ref().map(Item::target).or(unstored).ok_or_else(|| crate::model::Error::unknown(kind, id))?;
-        let ruling = policies.rule(who.as_ref(), action, &target);
-        let why = format!("{} `{id}` {}", kind.noun(), access::explain(&ruling));
+        let authorization = policies.rule(who.as_ref(), action, &target);
+        let why = format!("{} `{id}` {}", kind.noun(), access::explain(&authorization));
         match admin.json {
-            true => println!("{}", json!({"allowed": ruling.is_ok(), "reason": why})),
-            false => println!("{}: {}.", if ruling.is_ok() { "Allowed" } else { "Denied" }, plain(&why)),
+            true => println!("{}", json!({"allowed": authorization.is_ok(), "reason": why})),
+            false => println!("{}: {}.", if authorization.is_ok() { "Allowed" } else { "Denied" }, plain(&why)),
         }
-        ruling.ok().map(drop).context(super::Quiet)
+        authorization.ok().map(drop).context(super::Quiet)
     }
 
     async fn identity(&self, admin: &Admin) -> anyhow::Result<Option<Identity>> {
@@ -114,7 +114,7 @@ impl Check {
             eprintln!("`{id}` is not stored, and so counts as no admin, with only the groups given.");
             User::new(id.clone())
         });
-        ensure!(user.is_welcome(), "user `{id}` has been revoked or has expired, so all its calls fail");
+        ensure!(user.may_sign_in(), "user `{id}` has been revoked or has expired, so all its calls fail");
         if let Some(from) = &self.from {
             let agent =
                 Item::stored(&*admin.store, &Key::new(crate::model::catalog::Kind::Agent, from.as_str())).await?;

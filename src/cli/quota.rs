@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::admin::{Admin, Place};
 use crate::{
-    access::{Book, Override, Overrides},
+    access::{Override, Overrides, RuleSet},
     model::{AgentId, UserId, json},
     node::rate,
 };
@@ -69,7 +69,7 @@ impl Quota {
                 .await
             }
             Action::List => {
-                let Overrides { users, agents } = Overrides::parse(&Book::Quotas.read(&*admin.store).await?)?;
+                let Overrides { users, agents } = Overrides::parse(&RuleSet::Quotas.read(&*admin.store).await?)?;
                 let users = users.iter().map(|(id, own)| {
                     json!({"user": id, "messages/s": own.messages_per_s, "calls/s": own.calls_per_s, "agents": own.agents})
                 });
@@ -90,7 +90,7 @@ async fn set(admin: &Admin, target: String, detail: String, change: impl Fn(&mut
         change(&mut all);
         Ok(json::encode(&all))
     };
-    Book::Quotas.amend(&*admin.store, amend).await?;
+    RuleSet::Quotas.amend(&*admin.store, amend).await?;
     admin.announce();
     admin.record("quota.set", target, Some(detail)).await
 }

@@ -109,7 +109,7 @@ pub async fn print_events(mut events: Events, agent: &str, as_json: bool, past: 
                     printer.end_line()?;
                     eprintln!("... the agent has started over, so the answer above is void");
                 }
-                if let Some(message) = status.message.as_ref().filter(|_| !status.state.rests() && !as_json) {
+                if let Some(message) = status.message.as_ref().filter(|_| !status.state.is_settled() && !as_json) {
                     eprintln!("... {}", plain(&text_of(&message.parts)));
                 }
                 last = Some(status);

@@ -92,7 +92,7 @@ impl Token {
 fn row(user: &user::User, token: &user::Token) -> serde_json::Value {
     let state = if has_passed(token.expires_at) {
         "ended"
-    } else if user.is_welcome() {
+    } else if user.may_sign_in() {
         "active"
     } else {
         "user inactive"

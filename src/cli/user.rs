@@ -130,7 +130,7 @@ impl User {
 }
 
 fn row(user: &user::User) -> serde_json::Value {
-    let state = if user.is_welcome() {
+    let state = if user.may_sign_in() {
         "active"
     } else if user.active {
         "expired"

@@ -23,7 +23,7 @@ use tokio::{
 use tokio_tungstenite::tungstenite::{self, Message};
 use tokio_util::sync::CancellationToken;
 
-use super::{Event, Frame, Socket, is_passing, lost, open};
+use super::{Event, Frame, Socket, is_retryable, lost, open};
 use crate::{
     model::{Code, Error, Result, a2a::TaskState, json::Json, limits},
     queue::every,
@@ -46,7 +46,7 @@ pub async fn back_off(failures: u32) {
 }
 
 #[derive(Default)]
-struct Book {
+struct RuleSet {
     /// Each agent's profile, and the tasks that it is working on, with their attempts.
     agents: BTreeMap<String, (Option<Json>, BTreeMap<String, Value>)>,
     calls: BTreeMap<u64, Request>,
@@ -58,7 +58,7 @@ pub struct Driver {
     next_router: AtomicUsize,
     token: String,
     events: mpsc::Sender<Event>,
-    book: Mutex<Book>,
+    rule_set: Mutex<RuleSet>,
 }
 
 fn text(value: &Value) -> String {
@@ -67,7 +67,7 @@ fn text(value: &Value) -> String {
 
 impl Driver {
     pub fn new(routers: Vec<String>, token: String, events: mpsc::Sender<Event>) -> Self {
-        Self { routers, next_router: AtomicUsize::new(0), token, events, book: Mutex::default() }
+        Self { routers, next_router: AtomicUsize::new(0), token, events, rule_set: Mutex::default() }
     }
 
     /// Tries each router once.
@@ -80,7 +80,7 @@ impl Driver {
                 false,
             )
             .await;
-            if !outcome.as_ref().is_err_and(is_passing) {
+            if !outcome.as_ref().is_err_and(is_retryable) {
                 break;
             }
         }
@@ -99,7 +99,7 @@ impl Driver {
                     }
                 }
             }
-            self.book.lock().calls.clear();
+            self.rule_set.lock().calls.clear();
             tracing::info!("lost the socket to the router; reconnecting");
             _ = self.events.send(Event::Disconnected).await;
             let mut failures = 0;
@@ -107,7 +107,7 @@ impl Driver {
                 back_off(failures).await;
                 match self.connect().await {
                     Ok(socket) => break (socket, true),
-                    Err(error) if is_passing(&error) && !requests.is_closed() => failures += 1,
+                    Err(error) if is_retryable(&error) && !requests.is_closed() => failures += 1,
                     Err(error) => return tracing::error!("gave up reconnecting: {error}"),
                 }
             };
@@ -140,7 +140,7 @@ impl Driver {
                 }
             }
             for request in batch.drain(..) {
-                let Some(frame) = self.book.lock().enter(request) else { continue };
+                let Some(frame) = self.rule_set.lock().enter(request) else { continue };
                 sink.feed(Message::text(frame)).await?;
             }
             sink.flush().await?;
@@ -150,19 +150,19 @@ impl Driver {
     async fn register_again(&self, own: mpsc::Sender<Request>) {
         let register = async |id: String| {
             for failures in 0.. {
-                let Some((agent, running)) = self.book.lock().agents.get(&id).cloned() else { return };
+                let Some((agent, running)) = self.rule_set.lock().agents.get(&id).cloned() else { return };
                 let (answer, answered) = oneshot::channel();
                 let command =
                     json!({"type": "agent.start", "agent": agent, "running": running.keys().collect::<Vec<_>>()});
                 _ = own.send(Request { command: Json::of(&command), answer: Some(answer) }).await;
                 match answered.await.unwrap_or_else(|_| Err(lost())) {
                     Ok(_) => return,
-                    Err(error) if is_passing(&error) => back_off(failures).await,
+                    Err(error) if is_retryable(&error) => back_off(failures).await,
                     Err(error) => return tracing::error!("cannot register `{id}` again: {error}"),
                 }
             }
         };
-        let ids: Vec<_> = self.book.lock().agents.keys().cloned().collect();
+        let ids: Vec<_> = self.rule_set.lock().agents.keys().cloned().collect();
         join_all(ids.into_iter().map(register)).await;
         tracing::info!("reconnected to the router");
         _ = self.events.send(Event::Reconnected).await;
@@ -177,7 +177,7 @@ impl Driver {
             if frame["type"] == "node.draining" {
                 draining.cancel();
             }
-            let event = self.book.lock().note(frame);
+            let event = self.rule_set.lock().note(frame);
             if let (Some(value), Ok(place)) = (event, place) {
                 place.send(Event::Frame(Frame { value, text }));
             }
@@ -185,7 +185,7 @@ impl Driver {
     }
 }
 
-impl Book {
+impl RuleSet {
     /// Returns the frame to send. One that the router could not read gets its error here, since the router's would
     /// have no `id`.
     fn enter(&mut self, request: Request) -> Option<String> {
@@ -221,9 +221,9 @@ impl Book {
         };
         let command: Value = serde_json::from_str(command.get()).unwrap_or_default();
         let state = serde_json::from_value::<TaskState>(command["state"].clone());
-        let rests = state.is_ok_and(TaskState::rests);
+        let is_settled = state.is_ok_and(TaskState::is_settled);
         match (command["type"].as_str(), &outcome) {
-            (_, Err(error)) if is_passing(error) => {}
+            (_, Err(error)) if is_retryable(error) => {}
             (_, Err(Error { code: Code::StaleAttempt, .. })) if self.is_running(&command) => {
                 self.set_running(&command, false)
             }
@@ -232,7 +232,7 @@ impl Book {
             }
             (Some("agent.stop" | "agent.remove"), Ok(_)) => _ = self.agents.remove(&text(&command["target"])),
             (Some("a2a.processing.finish" | "a2a.task.reply"), Ok(ack)) => self.set_running(ack, false),
-            (Some("a2a.task.update"), Ok(ack)) if rests => self.set_running(ack, false),
+            (Some("a2a.task.update"), Ok(ack)) if is_settled => self.set_running(ack, false),
             _ => {}
         }
         _ = answer?.send(outcome);

@@ -90,13 +90,13 @@ impl Client {
     }
 
     /// Calls until the router gives an answer that trying again would not change. The command must be safe to repeat.
-    pub async fn insist(&self, command: impl Serialize) -> Result<Value> {
+    pub async fn call_with_retry(&self, command: impl Serialize) -> Result<Value> {
         for failures in 0.. {
             match self.call(&command).await {
                 Err(Error { retry_after_ms: Some(ms), .. }) => {
                     tokio::time::sleep(std::time::Duration::from_millis(ms.into())).await
                 }
-                Err(error) if is_passing(&error) && !self.0.is_closed() => driver::back_off(failures).await,
+                Err(error) if is_retryable(&error) && !self.0.is_closed() => driver::back_off(failures).await,
                 answer => return answer,
             }
         }
@@ -105,7 +105,7 @@ impl Client {
 }
 
 /// Whether trying again may help.
-pub fn is_passing(error: &Error) -> bool {
+pub fn is_retryable(error: &Error) -> bool {
     matches!(error.code, Code::Unavailable | Code::DeliveryUnknown)
 }
 

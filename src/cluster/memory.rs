@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{Amendment, Cluster, Inbox};
+use super::{Cluster, Inbox, PresenceUpdate};
 use crate::model::{Address, NodeId, Result};
 
 pub struct MemoryCluster {
@@ -50,7 +50,7 @@ impl Cluster for MemoryCluster {
         }
     }
 
-    fn hears_itself(&self) -> bool {
+    fn is_connected(&self) -> bool {
         true
     }
 
@@ -65,12 +65,12 @@ impl Cluster for MemoryCluster {
         Ok(roll.keys().copied().collect())
     }
 
-    async fn amend_presence(&self, amendment: Amendment) -> Result<u64> {
+    async fn update_presence(&self, update: PresenceUpdate) -> Result<u64> {
         let mut shared = self.shared.lock();
         let (revision, entries) = shared.presence.entry(self.me).or_default();
-        entries.extend(amendment.put);
-        amendment.remove.iter().for_each(|address| _ = entries.remove(address));
-        *revision += amendment.step;
+        entries.extend(update.put);
+        update.remove.iter().for_each(|address| _ = entries.remove(address));
+        *revision += update.step;
         Ok(*revision)
     }
 

@@ -21,7 +21,7 @@ pub type Inbox = Arc<dyn Fn(Bytes) + Send + Sync>;
 
 /// A change to the addresses that this node owns.
 #[derive(Debug, Default)]
-pub struct Amendment {
+pub struct PresenceUpdate {
     pub put: Vec<(Address, String)>,
     pub remove: Vec<Address>,
     /// Added to the revision. The revision starts from 0 again when presence is lost, which is how a loss shows.
@@ -38,7 +38,7 @@ pub trait Cluster: Send + Sync {
     async fn publish(&self, to: NodeId, batch: Vec<u8>);
 
     /// Whether something that this node published to itself has come back within the last second.
-    fn hears_itself(&self) -> bool;
+    fn is_connected(&self) -> bool;
 
     /// Whether something that this node publishes to itself now comes back.
     async fn round_trip(&self) -> bool;
@@ -47,7 +47,7 @@ pub trait Cluster: Send + Sync {
     async fn roll_call(&self, within: Duration) -> Result<Vec<NodeId>>;
 
     /// Changes this node's presence, renews its life, and returns its revision.
-    async fn amend_presence(&self, amendment: Amendment) -> Result<u64>;
+    async fn update_presence(&self, update: PresenceUpdate) -> Result<u64>;
 
     async fn clear_presence(&self) -> Result<()>;
 

@@ -7,7 +7,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, index::Indexed, mind::State, ranking, team};
+use super::{Decision, index::Indexed, ranking, team, worker::State};
 use crate::{
     access::Action,
     model::{
@@ -18,7 +18,7 @@ use crate::{
         user::Identity,
     },
     registry::Item,
-    telemetry::{Role, Step},
+    telemetry::{Role, TraceSpan},
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,26 +58,26 @@ impl Decision {
         if !self.election.leads() {
             return Ok(None);
         }
-        let step = Step::new(Role::Server, "rank", question.traceparent.as_deref(), false)
+        let span = TraceSpan::new(Role::Server, "rank", question.traceparent.as_deref(), false)
             .with("gen_ai.agent.id", DECISION_AGENT);
-        let Ok(_place) = self.places.try_acquire().inspect_err(|_| step.fail(&flooded())) else {
+        let Ok(_place) = self.places.try_acquire().inspect_err(|_| span.fail(&flooded())) else {
             return Ok(Some(Err(flooded())));
         };
         let (asked, question) = (Instant::now(), Arc::new(question));
         let answer = loop {
             let (this, question) = (self.clone(), question.clone());
-            let attempt = self.mind.think(move |state| match asked.elapsed() {
+            let attempt = self.worker.run_in_turn(move |state| match asked.elapsed() {
                 waited if waited > question.patience.mul_f32(0.8) => Some(Err(flooded())),
                 waited if waited < question.patience / 3 && state.is_nearly_ready() => None,
                 _ => Some(this.rank(state, &question)),
             });
             match attempt.await.unwrap_or_else(|error| Some(Err(error))) {
                 Some(answer) => break answer,
-                None => _ = self.mind.step().await,
+                None => _ = self.worker.step().await,
             }
         };
-        self.mind.wake.notify_one();
-        Ok(self.election.leads().then_some(answer.inspect_err(|error| step.fail(error))))
+        self.worker.wake.notify_one();
+        Ok(self.election.leads().then_some(answer.inspect_err(|error| span.fail(error))))
     }
 
     fn rank(&self, state: &State, Question { asker, text, limit, among, except, .. }: &Question) -> Result<Answer> {
@@ -96,10 +96,11 @@ impl Decision {
             let entry = self.directory.entry_of(&profile.key()).filter(|_| !except.contains(profile.id()))?;
             (!needs_online || !entry.presences.is_empty()).then_some(Some(entry))
         };
-        let ranking = ranking::rank(&state.index, state.sense(), text, *limit, eligible).map_err(|error| {
-            tracing::error!("cannot rank: {error:#}");
-            Error::unavailable("the Decision Agent's model has failed")
-        })?;
+        let ranking =
+            ranking::rank(&state.index, state.calibrated_model(), text, *limit, eligible).map_err(|error| {
+                tracing::error!("cannot rank: {error:#}");
+                Error::unavailable("the Decision Agent's model has failed")
+            })?;
         if !matches!(among, Among::Entries(_)) {
             return Ok(Answer::Advice(team::advise(&state.index, &ranking, *limit, self.directory.node_name())));
         }
@@ -114,10 +115,10 @@ impl Decision {
     /// On the leader, works ahead of the questions. On any other node, keeps the memory free.
     pub(super) async fn keep_ready(self: Arc<Self>) {
         loop {
-            self.mind.wake.notified().await;
-            while self.mind.has_model() && self.election.leads() && self.mind.step().await == Ok(true) {}
+            self.worker.wake.notified().await;
+            while self.worker.has_model() && self.election.leads() && self.worker.step().await == Ok(true) {}
             if self.election.leader().is_some() && !self.election.leads() {
-                self.mind.rest().await;
+                self.worker.rest().await;
             }
         }
     }

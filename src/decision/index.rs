@@ -5,8 +5,8 @@ use std::{collections::VecDeque, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
+    embeddings::Embeddings,
     keywords::Keywords,
-    meaning::Meaning,
     subjects::{Digest, Document, documents},
 };
 use crate::{model::catalog::Key, registry::Item};
@@ -14,14 +14,14 @@ use crate::{model::catalog::Key, registry::Item};
 pub struct Indexed {
     pub document: Document,
     pub item: Item,
-    pub meaning: Option<Arc<Meaning>>,
+    pub embeddings: Option<Arc<Embeddings>>,
 }
 
 /// The documents that say just the same share their vectors.
 #[derive(Default)]
 struct Content {
     places: foldhash::HashSet<usize>,
-    meaning: Option<Arc<Meaning>>,
+    embeddings: Option<Arc<Embeddings>>,
 }
 
 #[derive(Default)]
@@ -59,14 +59,14 @@ impl Index {
         let (digest, place) = (document.digest(), self.free.pop().unwrap_or(self.slots.len()));
         self.slots.resize_with(self.slots.len().max(place + 1), || None);
         self.keywords.add(place, &document);
-        self.slots[place] = Some(Indexed { document, item, meaning: None });
+        self.slots[place] = Some(Indexed { document, item, embeddings: None });
         let content = self.contents.entry(digest).or_insert_with(|| {
             self.unsought.push(digest);
             Content::default()
         });
         content.places.insert(place);
-        if let Some(meaning) = content.meaning.clone() {
-            self.give(place, meaning);
+        if let Some(embeddings) = content.embeddings.clone() {
+            self.give(place, embeddings);
         }
         place
     }
@@ -81,7 +81,7 @@ impl Index {
             .get_mut(&digest)
             .is_some_and(|content| content.places.remove(&place) && content.places.is_empty())
         {
-            self.abandoned.extend(self.contents.remove(&digest).and_then(|content| content.meaning).map(|_| digest));
+            self.abandoned.extend(self.contents.remove(&digest).and_then(|content| content.embeddings).map(|_| digest));
         }
     }
 
@@ -99,20 +99,20 @@ impl Index {
 
     /// A document with this content, if there is one that has no vectors.
     pub fn lacking(&self, digest: &Digest) -> Option<&Document> {
-        let content = self.contents.get(digest).filter(|content| content.meaning.is_none())?;
+        let content = self.contents.get(digest).filter(|content| content.embeddings.is_none())?;
         self.slots[*content.places.iter().next()?].as_ref().map(|indexed| &indexed.document)
     }
 
-    pub fn learn(&mut self, digest: &Digest, meaning: Meaning) {
+    pub fn learn(&mut self, digest: &Digest, embeddings: Embeddings) {
         let Some(content) = self.contents.get_mut(digest) else { return };
-        let meaning = content.meaning.insert(meaning.into()).clone();
-        content.places.clone().into_iter().for_each(|place| self.give(place, meaning.clone()));
+        let embeddings = content.embeddings.insert(embeddings.into()).clone();
+        content.places.clone().into_iter().for_each(|place| self.give(place, embeddings.clone()));
     }
 
-    fn give(&mut self, place: usize, meaning: Arc<Meaning>) {
-        let whole: Vec<_> = meaning.whole().collect();
+    fn give(&mut self, place: usize, embeddings: Arc<Embeddings>) {
+        let whole: Vec<_> = embeddings.whole().collect();
         self.wholes.resize(self.wholes.len().max((place + 1) * whole.len()), 0.);
         self.wholes[place * whole.len()..][..whole.len()].copy_from_slice(&whole);
-        self.slots[place].iter_mut().for_each(|indexed| indexed.meaning = Some(meaning.clone()));
+        self.slots[place].iter_mut().for_each(|indexed| indexed.embeddings = Some(embeddings.clone()));
     }
 }

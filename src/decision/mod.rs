@@ -1,34 +1,34 @@
 //! The Decision Agent: it runs on one elected node, and recommends agents for a project to whichever node asks.
 
 mod answer;
+mod calibrated_model;
 mod election;
+mod embeddings;
 mod index;
 mod keywords;
 mod lease;
-mod meaning;
-mod mind;
 mod ranking;
-mod sense;
 mod subjects;
 mod tasks;
 mod team;
 mod text;
+mod worker;
 
 use std::{sync::Arc, time::Duration};
 
 use answer::{Among, Answer, Question};
 pub use election::Election;
-use mind::Mind;
 use tokio::{
     sync::Semaphore,
     time::{sleep, timeout},
 };
+use worker::RankingWorker;
 
 use crate::{
     access::Access,
     directory::{Directory, Entry},
     embedding::Source,
-    mesh::{self, Mesh, Topic},
+    mesh::{self, Mesh, Method},
     model::{
         AgentId, Code, Error, Result,
         advice::{Advice, Candidate, Hit, Ranker},
@@ -57,7 +57,7 @@ pub struct Decision {
     mesh: Arc<Mesh>,
     directory: Arc<Directory>,
     access: Arc<Access>,
-    mind: Arc<Mind>,
+    worker: Arc<RankingWorker>,
     places: Semaphore,
 }
 
@@ -70,30 +70,30 @@ impl Decision {
         registry: Arc<Registry>,
         access: Arc<Access>,
     ) -> Arc<Self> {
-        let (entry, mind) = (Entry::built_in(tasks::profile()), Mind::new(registry.clone(), store));
+        let (entry, worker) = (Entry::built_in(tasks::profile()), RankingWorker::new(registry.clone(), store));
         let decision =
-            Arc::new(Self { election, entry, mesh, directory, access, mind, places: Semaphore::new(MOST_QUESTIONS) });
+            Arc::new(Self { election, entry, mesh, directory, access, worker, places: Semaphore::new(MOST_QUESTIONS) });
         let this = decision.clone();
-        decision.mesh.serve(Topic::Advice, move |_, question, reply| reply.later(this.clone().answer(question)));
+        decision.mesh.serve(Method::Advice, move |_, question, reply| reply.later(this.clone().answer(question)));
         let (this, entries) = (decision.clone(), registry.clone());
         registry.changes.add(move |key| {
-            this.mind.changed(key);
+            this.worker.changed(key);
             // An ephemeral agent may be gone before anyone asks, so it alone starts no work.
             let lasts = |item| !matches!(item, Item::Agent(profile) if profile.agent.ephemeral == Some(true));
-            if this.mind.has_model() && this.election.leads() && entries.item(key).is_some_and(lasts) {
-                this.mind.wake.notify_one();
+            if this.worker.has_model() && this.election.leads() && entries.item(key).is_some_and(lasts) {
+                this.worker.wake.notify_one();
             }
         });
         let this = decision.clone();
-        decision.election.changes.add(move |_| this.mind.wake.notify_one());
+        decision.election.changes.add(move |_| this.worker.wake.notify_one());
         tokio::spawn(decision.clone().keep_ready());
         decision
     }
 
     /// Gets the model in the background. Until it is there, ranking is by keywords.
     pub fn use_model(&self, source: Source) {
-        let mind = self.mind.clone();
-        tokio::spawn(async move { mind.fetch(source).await });
+        let worker = self.worker.clone();
+        tokio::spawn(async move { worker.fetch(source).await });
     }
 
     pub async fn advise(&self, asker: &Identity, project: String, limit: Option<usize>) -> Result<Advice> {
@@ -103,7 +103,7 @@ impl Decision {
         }
         match self.ask(question(asker, &project, limit, Among::Agents)?).await? {
             Answer::Advice(advice) => Ok(advice),
-            Answer::Found(..) => Err(mesh::misunderstood()),
+            Answer::Found(..) => Err(mesh::incompatible_version()),
         }
     }
 
@@ -117,7 +117,7 @@ impl Decision {
     ) -> Result<(Ranker, Vec<Hit>)> {
         match self.ask(question(asker, text, limit, Among::Entries(kinds))?).await? {
             Answer::Found(ranker, hits) => Ok((ranker, hits)),
-            Answer::Advice(_) => Err(mesh::misunderstood()),
+            Answer::Advice(_) => Err(mesh::incompatible_version()),
         }
     }
 
@@ -159,7 +159,7 @@ impl Decision {
                         }
                     };
                     tokio::select! {
-                        answer = self.mesh.call::<_, Option<Result<Answer>>>(leader, Topic::Advice, &question) => {
+                        answer = self.mesh.call::<_, Option<Result<Answer>>>(leader, Method::Advice, &question) => {
                             if let Ok(Some(answer)) = answer {
                                 return answer;
                             }

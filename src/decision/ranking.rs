@@ -8,8 +8,8 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::{
+    calibrated_model::{CalibratedModel, QueryVector},
     index::{Index, Indexed},
-    sense::{Sense, Wish},
     text::{Word, clauses, distinct_words},
 };
 use crate::{
@@ -88,7 +88,7 @@ fn score(likeness: Option<f32>, bm25: f32) -> f32 {
 /// `eligible` says whether a document may be listed, and gives the entry of an agent.
 pub fn rank<'a>(
     index: &'a Index,
-    sense: Option<&Sense>,
+    calibrated_model: Option<&CalibratedModel>,
     request: &str,
     limit: usize,
     eligible: impl Fn(&Indexed) -> Option<Option<Entry>>,
@@ -97,19 +97,25 @@ pub fn rank<'a>(
     let texts: Vec<_> =
         [request].into_iter().chain(clauses.iter().filter(|_| clauses.len() > 1).map(String::as_str)).collect();
     let keywords: Vec<_> = texts.iter().map(|text| index.keywords.scores(&distinct_words(text))).collect();
-    let wishes = sense.map(|sense| sense.wishes(&texts)).transpose()?.unwrap_or_default();
-    let vectors: Vec<_> = wishes.iter().flat_map(|wish| wish.vector.iter().copied()).collect();
-    let wholes = wishes
+    let query_vectors = calibrated_model
+        .map(|calibrated_model| calibrated_model.query_vectors(&texts))
+        .transpose()?
+        .unwrap_or_default();
+    let vectors: Vec<_> = query_vectors.iter().flat_map(|query_vector| query_vector.vector.iter().copied()).collect();
+    let wholes = query_vectors
         .first()
-        .map(|wish| products(&index.wholes, &vectors, wish.vector.len()))
+        .map(|query_vector| products(&index.wholes, &vectors, query_vector.vector.len()))
         .transpose()?
         .unwrap_or_default();
 
     let (mut entries, mut places) = (HashMap::default(), Vec::new());
     for (text, keywords) in keywords.iter().enumerate() {
         let quick = |(place, slot): (usize, &Option<Indexed>)| {
-            let likeness =
-                slot.as_ref()?.meaning.as_ref().map(|_| wholes[place * wishes.len() + text] + wishes[text].offset);
+            let likeness = slot
+                .as_ref()?
+                .embeddings
+                .as_ref()
+                .map(|_| wholes[place * query_vectors.len() + text] + query_vectors[text].offset);
             Some((score(likeness, keywords[place]), place)).filter(|(score, _)| *score > 0.)
         };
         let mut entry = |place: usize| {
@@ -127,12 +133,13 @@ pub fn rank<'a>(
 
     let full = |place: usize| {
         let indexed = index.slots[place].as_ref()?;
-        let likeness = |wish: &Wish| {
-            let facets = indexed.meaning.as_ref()?.likeness(wish);
+        let likeness = |query_vector: &QueryVector| {
+            let facets = indexed.embeddings.as_ref()?.likeness(query_vector);
             Some(facets.iter().zip(FACETS).map(|(likeness, weight)| likeness * weight).sum())
         };
-        let mut scores: Vec<_> =
-            (0..texts.len()).map(|text| score(wishes.get(text).and_then(likeness), keywords[text][place])).collect();
+        let mut scores: Vec<_> = (0..texts.len())
+            .map(|text| score(query_vectors.get(text).and_then(likeness), keywords[text][place]))
+            .collect();
         scores.resize(1 + clauses.len(), scores[0]);
         let best = scores[1..].iter().copied().reduce(f32::max).unwrap_or(scores[0]);
         let score = (1. - BEST_CLAUSE) * scores[0] + BEST_CLAUSE * best;
@@ -143,7 +150,7 @@ pub fn rank<'a>(
     // Punctuation alone has a vector too, but means nothing.
     matches.retain(|_| request.contains(char::is_alphanumeric));
     order(&mut matches);
-    let ranker = if sense.is_some() { Ranker::Hybrid } else { Ranker::Lexical };
+    let ranker = if calibrated_model.is_some() { Ranker::Hybrid } else { Ranker::Lexical };
     Ok(Ranking { ranker, clauses, words: distinct_words(request), matches })
 }
 

@@ -11,7 +11,7 @@ const CONTEXT: f32 = 0.25;
 /// A part is covered from this score on.
 const COVERS: f32 = 0.5;
 /// A member keeps a part unless an outsider is better at it by this much.
-const WORTH_A_SEAT: f32 = 0.05;
+const NEW_MEMBER_MARGIN: f32 = 0.05;
 const LARGEST_TEAM: usize = 8;
 const REASON_WORDS: usize = 8;
 
@@ -41,7 +41,7 @@ fn pick(matches: &[Match], parts: usize) -> (Vec<usize>, Vec<Option<usize>>) {
     wanted.sort_by(|(_, one), (_, other)| other.1.total_cmp(&one.1));
     for (part, (best, most)) in wanted {
         let is_kept = fittest(matches, team.iter().copied(), part).is_some_and(|(member, fitness)| {
-            fitness >= most - WORTH_A_SEAT || matches[member].equals(fitness, &matches[best], most)
+            fitness >= most - NEW_MEMBER_MARGIN || matches[member].equals(fitness, &matches[best], most)
         });
         if !is_kept && !team.contains(&best) && team.len() < LARGEST_TEAM {
             team.push(best);

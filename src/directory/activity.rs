@@ -14,9 +14,9 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 
-use super::{Call, Directory, Entry, Event, Presence, Work};
+use super::{Directory, Entry, Event, Presence, Update, Work};
 use crate::{
-    mesh::Topic,
+    mesh::Method,
     model::{Address, NodeId, agent::Activity},
 };
 
@@ -27,7 +27,7 @@ const REPORTING_LASTS: Duration = Duration::from_secs(1);
 const MOST_PASSING: usize = 500;
 
 #[derive(Default)]
-pub(super) struct Board {
+pub(super) struct ActivityTracker {
     /// The presences with a change to share, or a passing activity to end.
     unsettled: Mutex<HashMap<Address, (Arc<Presence>, bool)>>,
     count: AtomicUsize,
@@ -37,7 +37,7 @@ pub(super) struct Board {
 impl Directory {
     /// One of this node's agents was sent a message or a resource.
     pub fn show_receiving(&self, presence: &Arc<Presence>) {
-        if self.board.count.load(Ordering::Relaxed) < MOST_PASSING && presence.work().activity == Activity::Idle {
+        if self.activities.count.load(Ordering::Relaxed) < MOST_PASSING && presence.work().activity == Activity::Idle {
             self.update(presence, |work| show(work, Activity::Receiving));
         }
     }
@@ -58,7 +58,7 @@ impl Directory {
     pub async fn show(&self, agent: &Entry, activity: Activity) {
         let call = |presence: &Arc<Presence>| {
             let address = presence.address;
-            self.mesh.call::<_, ()>(address.node, Topic::Directory, &Call::Show { address, activity })
+            self.mesh.call::<_, ()>(address.node, Method::Directory, &Update::Show { address, activity })
         };
         _ = tokio::time::timeout(ROUND * 10, join_all(agent.presences.iter().map(call))).await;
     }
@@ -80,7 +80,7 @@ impl Directory {
 
     /// Redis has no activities, so a node that has read a peer's addresses asks for them.
     pub(super) fn ask_for_work(&self, peer: NodeId) {
-        self.mesh.tell([peer], Topic::Directory, &Call::ShareWork);
+        self.mesh.tell([peer], Method::Directory, &Update::ShareWork);
     }
 
     pub(super) fn share_all_work(&self) {
@@ -90,11 +90,11 @@ impl Directory {
 
     fn update(&self, presence: &Arc<Presence>, change: impl FnOnce(&mut Work)) {
         change(&mut presence.work.lock());
-        let mut unsettled = self.board.unsettled.lock();
+        let mut unsettled = self.activities.unsettled.lock();
         unsettled.insert(presence.address, (presence.clone(), true));
-        self.board.count.store(unsettled.len(), Ordering::Relaxed);
+        self.activities.count.store(unsettled.len(), Ordering::Relaxed);
         drop(unsettled);
-        self.board.wake.notify_one();
+        self.activities.wake.notify_one();
         self.events.tell(&Event::Activity);
     }
 
@@ -102,19 +102,19 @@ impl Directory {
         loop {
             let (changes, settled) = self.settle();
             if !changes.is_empty() {
-                self.mesh.tell(self.mesh.peers(), Topic::Directory, &Call::Working(changes));
+                self.mesh.tell(self.mesh.peers(), Method::Directory, &Update::Working(changes));
                 self.events.tell(&Event::Activity);
             }
             sleep(ROUND).await;
             if settled {
-                self.board.wake.notified().await;
+                self.activities.wake.notified().await;
             }
         }
     }
 
     /// Ends the passing activities whose time has come. Returns what to share, and whether none is left.
     fn settle(&self) -> (Vec<(Address, Activity, u32)>, bool) {
-        let (now, mut changes, mut unsettled) = (Instant::now(), Vec::new(), self.board.unsettled.lock());
+        let (now, mut changes, mut unsettled) = (Instant::now(), Vec::new(), self.activities.unsettled.lock());
         unsettled.retain(|address, (presence, changed)| {
             let mut work = presence.work.lock();
             let ended = work.until.take_if(|until| *until <= now).is_some();
@@ -127,7 +127,7 @@ impl Directory {
             }
             work.until.is_some()
         });
-        self.board.count.store(unsettled.len(), Ordering::Relaxed);
+        self.activities.count.store(unsettled.len(), Ordering::Relaxed);
         (changes, unsettled.is_empty())
     }
 }

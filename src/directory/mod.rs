@@ -4,17 +4,17 @@
 //! each change. So every node has the whole directory in memory, and a message costs no look-up.
 
 mod activity;
+mod announce;
 mod listing;
 mod presence;
 mod register;
-mod statement;
 mod sync;
 mod table;
 
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
-pub use presence::{Presence, Registration, Seat, Work};
+pub use presence::{LocalConnection, Presence, Registration, Work};
 use serde::{Deserialize, Serialize};
 pub use table::Entry;
 use table::Table;
@@ -22,7 +22,7 @@ use table::Table;
 use crate::{
     access::{Access, Action},
     cluster::Cluster,
-    mesh::{Mesh, Topic},
+    mesh::{Mesh, Method},
     model::{
         Address, AgentId, AgentKey, Error, NodeId, Result,
         agent::{Activity, Profile},
@@ -43,13 +43,13 @@ pub enum Event {
 
 /// What one node tells another.
 #[derive(Serialize, Deserialize)]
-enum Call {
+enum Update {
     Changed {
         up: Vec<Registration>,
         down: Vec<Address>,
     },
     /// The sender's whole presence is in Redis, from this revision on.
-    Stated {
+    Announced {
         revision: u64,
     },
     /// A profile that has no presence.
@@ -75,12 +75,12 @@ pub struct Directory {
     store: Arc<dyn Store>,
     access: Arc<Access>,
     table: RwLock<Table>,
-    draws: Batcher<(), register::Draw, u64>,
+    generation_requests: Batcher<(), register::GenerationRequest, u64>,
     claims: Batcher<(), Arc<Profile>, Arc<Profile>>,
-    statements: Batcher<(), statement::Statement, statement::Heard>,
-    revision: Mutex<statement::Revision>,
+    announcements: Batcher<(), announce::Announcement, announce::Heard>,
+    revision: Mutex<announce::Revision>,
     sync: sync::Progress,
-    board: activity::Board,
+    activities: activity::ActivityTracker,
     /// For each owner, a count of its new agents that are being stored.
     arriving: Mutex<foldhash::HashMap<crate::model::UserId, std::sync::Weak<()>>>,
     pub events: Listeners<Event>,
@@ -94,7 +94,8 @@ impl Directory {
         store: Arc<dyn Store>,
         access: Arc<Access>,
     ) -> Arc<Self> {
-        let (table, draws, claims, statements, revision, sync, board, arriving, events) = Default::default();
+        let (table, generation_requests, claims, announcements, revision, sync, activities, arriving, events) =
+            Default::default();
         let node_name = node_name.into();
         let directory = Arc::new(Self {
             node_name,
@@ -103,26 +104,26 @@ impl Directory {
             store,
             access,
             table,
-            draws,
+            generation_requests,
             claims,
-            statements,
+            announcements,
             revision,
             sync,
-            board,
+            activities,
             arriving,
             events,
         });
         let this = directory.clone();
-        directory.mesh.serve(Topic::Directory, move |from, call, reply| {
+        directory.mesh.serve(Method::Directory, move |from, call, reply| {
             match call {
-                Call::Changed { up, down } => this.heard_changes(from, up, &down),
-                Call::Stated { revision } => this.read_presence(from, revision),
-                Call::Listed(profile) => this.change(|table| table.put_profile(&profile)),
-                Call::Removed(profiles) => this.forget(&profiles),
-                Call::Working(all) => this.heard_work(&all),
-                Call::ShareWork => this.share_all_work(),
-                Call::Stop { address, by } => return reply.later(this.stop_here(address, by)),
-                Call::Show { address, activity } => this.show_here(address, activity),
+                Update::Changed { up, down } => this.heard_changes(from, up, &down),
+                Update::Announced { revision } => this.read_presence(from, revision),
+                Update::Listed(profile) => this.change(|table| table.put_profile(&profile)),
+                Update::Removed(profiles) => this.forget(&profiles),
+                Update::Working(all) => this.heard_work(&all),
+                Update::ShareWork => this.share_all_work(),
+                Update::Stop { address, by } => return reply.later(this.stop_here(address, by)),
+                Update::Show { address, activity } => this.show_here(address, activity),
             }
             reply.json(Ok(()));
         });
@@ -172,7 +173,7 @@ impl Directory {
 
     /// The agents on this node's sockets.
     pub fn local(&self) -> Vec<Arc<Presence>> {
-        self.table.read().addresses.values().filter(|presence| presence.seat.is_some()).cloned().collect()
+        self.table.read().addresses.values().filter(|presence| presence.connection.is_some()).cloned().collect()
     }
 
     /// The agents that joined by their card, and that no node relays for.
@@ -210,11 +211,11 @@ impl Directory {
         drop(table);
         for event in &events {
             if let Event::Down(presence) = event {
-                self.fell(presence);
+                self.on_local_down(presence);
             }
             match event {
-                Event::Up(presence) if presence.seat.is_some() => _ = METRICS.local_agents.inc(),
-                Event::Down(presence) if presence.seat.is_some() => _ = METRICS.local_agents.dec(),
+                Event::Up(presence) if presence.connection.is_some() => _ = METRICS.local_agents.inc(),
+                Event::Down(presence) if presence.connection.is_some() => _ = METRICS.local_agents.dec(),
                 _ => {}
             }
             self.events.tell(event);

@@ -31,7 +31,7 @@ pub struct Registration {
 }
 
 /// What only the owning node has.
-pub struct Seat {
+pub struct LocalConnection {
     pub outbox: Arc<Outbox>,
     /// The socket's user.
     pub who: Option<Arc<crate::model::user::Identity>>,
@@ -50,7 +50,7 @@ pub struct Work {
 
 pub struct Presence {
     registration: Registration,
-    pub seat: Option<Seat>,
+    pub connection: Option<LocalConnection>,
     pub(super) work: Mutex<Work>,
     live: AtomicBool,
     /// Whether its socket knows of its end without being told.
@@ -66,8 +66,8 @@ impl std::ops::Deref for Presence {
 }
 
 impl Presence {
-    pub(super) fn new(registration: Registration, seat: Option<Seat>) -> Arc<Self> {
-        Arc::new(Self { registration, seat, work: Mutex::default(), live: true.into(), quiet: false.into() })
+    pub(super) fn new(registration: Registration, connection: Option<LocalConnection>) -> Arc<Self> {
+        Arc::new(Self { registration, connection, work: Mutex::default(), live: true.into(), quiet: false.into() })
     }
 
     pub fn id(&self) -> &AgentId {
@@ -101,7 +101,7 @@ impl Presence {
     }
 
     /// Whether it still stands, given the agent's latest profile. This is the fence against late actors.
-    pub(super) fn stands_under(&self, latest: &Profile) -> bool {
+    pub(super) fn is_valid_under(&self, latest: &Profile) -> bool {
         let (own, now) = (&self.profile.agent, &latest.agent);
         let replicas = own.is_shared() && now.is_shared() && own.is_private() == now.is_private();
         self.profile.incarnation == latest.incarnation && (replicas || self.profile.generation == latest.generation)

@@ -9,19 +9,19 @@ use foldhash::HashMap;
 use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
-use super::{Call, Directory, Entry, Presence, Registration, Seat, statement::Statement};
+use super::{Directory, Entry, LocalConnection, Presence, Registration, Update, announce::Announcement};
 use crate::{
-    mesh::Topic,
+    mesh::Method,
     model::{
         Address, AgentId, AgentKey, Code, DECISION_AGENT, Error, Result, UserId,
         agent::{AgentSpec, Profile},
-        audit::Deed,
+        audit::AuditEvent,
         catalog::Kind,
         frame::Frame,
         limits,
         user::Identity,
     },
-    queue::{Absences, Job},
+    queue::{AbsenceTimer, Job},
     socket::Outbox,
 };
 
@@ -31,9 +31,9 @@ pub(super) const CLUSTER_WAIT: Duration = Duration::from_secs(5);
 const STALE_START: Duration = Duration::from_secs(1);
 
 /// Asks for a generation.
-pub(super) struct Draw;
+pub(super) struct GenerationRequest;
 
-impl Job for Draw {}
+impl Job for GenerationRequest {}
 
 impl Job for Arc<Profile> {
     /// Small batches are as quick here, and leave fewer holes among the agents' lasting memory.
@@ -44,9 +44,14 @@ impl Job for Arc<Profile> {
 
 impl Directory {
     /// By the time that this returns, every node knows the new address.
-    pub async fn start(self: &Arc<Self>, owner: &UserId, agent: AgentSpec, seat: Seat) -> Result<Arc<Presence>> {
+    pub async fn start(
+        self: &Arc<Self>,
+        owner: &UserId,
+        agent: AgentSpec,
+        connection: LocalConnection,
+    ) -> Result<Arc<Presence>> {
         check(&agent)?;
-        if seat.running.lock().len() > limits::RUNNING_TASKS {
+        if connection.running.lock().len() > limits::RUNNING_TASKS {
             return Err(Code::TooLarge.because(format!("`running` lists more than {} tasks", limits::RUNNING_TASKS)));
         }
         let (place, asked) = (self.reserve(owner, &agent.id)?, Instant::now());
@@ -56,15 +61,15 @@ impl Directory {
             }
             sleep(Duration::from_millis(50)).await;
         }
-        let generation = self.draws.submit((), Draw, self, Self::draw_all).await?;
-        if !self.is_still_wanted(&agent.id, asked, &seat.outbox).await {
+        let generation = self.generation_requests.submit((), GenerationRequest, self, Self::take_generations).await?;
+        if !self.is_still_wanted(&agent.id, asked, &connection.outbox).await {
             return Err(Error::unavailable("the registration was held up; send it again"));
         }
         let claim = Arc::new(Profile::new(agent, owner.clone(), generation));
         let stored = self.claim(&claim).await?;
         drop(place);
-        let presence = self.seat(claim, &stored, seat);
-        self.state(Statement::Up(presence.clone())).await;
+        let presence = self.connection(claim, &stored, connection);
+        self.state(Announcement::Up(presence.clone())).await;
         Ok(presence)
     }
 
@@ -72,10 +77,10 @@ impl Directory {
     pub async fn list(self: &Arc<Self>, owner: &UserId, agent: AgentSpec) -> Result<()> {
         check(&agent)?;
         let _place = self.reserve(owner, &agent.id)?;
-        let generation = self.draws.submit((), Draw, self, Self::draw_all).await?;
+        let generation = self.generation_requests.submit((), GenerationRequest, self, Self::take_generations).await?;
         let stored = self.claim(&Arc::new(Profile::new(agent, owner.clone(), generation))).await?;
         self.change(|table| table.put_profile(&stored));
-        _ = timeout(CLUSTER_WAIT, self.mesh.broadcast(Topic::Directory, &Call::Listed(stored))).await;
+        _ = timeout(CLUSTER_WAIT, self.mesh.broadcast(Method::Directory, &Update::Listed(stored))).await;
         Ok(())
     }
 
@@ -99,17 +104,25 @@ impl Directory {
     async fn claim(self: &Arc<Self>, claim: &Arc<Profile>) -> Result<Arc<Profile>> {
         let stored = self.claims.submit((), claim.clone(), self, Self::claim_all).await?;
         if stored.owner != claim.owner {
-            let deed =
-                Deed::new("register").by(&Identity::of(claim.owner.clone())).on(Kind::Agent, claim.id().as_str());
-            return Err(self
-                .access
-                .deny(deed, Code::Forbidden.because(format!("the id `{}` belongs to another user", stored.id()))));
+            let audit_event =
+                AuditEvent::new("register").by(&Identity::of(claim.owner.clone())).on(Kind::Agent, claim.id().as_str());
+            return Err(self.access.deny(
+                audit_event,
+                Code::Forbidden.because(format!("the id `{}` belongs to another user", stored.id())),
+            ));
         }
         Ok(stored)
     }
 
-    async fn draw_all(self: Arc<Self>, (): (), draws: Vec<Draw>) -> Result<Vec<Result<u64>>> {
-        Ok((self.store.take_numbers(draws.len() as u64).await?..).take(draws.len()).map(Ok).collect())
+    async fn take_generations(
+        self: Arc<Self>,
+        (): (),
+        generation_requests: Vec<GenerationRequest>,
+    ) -> Result<Vec<Result<u64>>> {
+        Ok((self.store.take_numbers(generation_requests.len() as u64).await?..)
+            .take(generation_requests.len())
+            .map(Ok)
+            .collect())
     }
 
     /// Gives each claim what is stored under its id afterwards.
@@ -132,7 +145,12 @@ impl Directory {
         !late || outbox.is_open()
     }
 
-    fn seat(self: &Arc<Self>, claim: Arc<Profile>, stored: &Arc<Profile>, seat: Seat) -> Arc<Presence> {
+    fn connection(
+        self: &Arc<Self>,
+        claim: Arc<Profile>,
+        stored: &Arc<Profile>,
+        connection: LocalConnection,
+    ) -> Arc<Presence> {
         let profile = if stored.generation == claim.generation {
             stored.clone()
         } else {
@@ -144,7 +162,7 @@ impl Directory {
         };
         let registration =
             Registration { address: Address::generate(self.me()), node: self.node_name.clone(), profile };
-        let presence = Presence::new(registration, Some(seat));
+        let presence = Presence::new(registration, Some(connection));
         self.change(|table| {
             // A socket that starts its own agent again has not been displaced by anyone.
             let entry = table.agents.get(presence.id());
@@ -163,14 +181,14 @@ impl Directory {
     pub fn withdraw(self: &Arc<Self>, presences: &[Arc<Presence>]) -> impl Future<Output = ()> + use<> {
         presences.iter().for_each(|presence| presence.end_quietly());
         self.change(|table| presences.iter().for_each(|presence| table.remove_presence(presence.address)));
-        self.state(Statement::Nothing)
+        self.state(Announcement::Nothing)
     }
 
     /// Takes an agent offline, wherever it is. `by` is the socket that asks.
     pub async fn stop(&self, agent: &Entry, by: &Outbox) -> Result<()> {
         let stop = |presence: &Arc<Presence>| {
-            let call = Call::Stop { address: presence.address, by: by.id };
-            self.mesh.call::<_, ()>(presence.address.node, Topic::Directory, &call)
+            let call = Update::Stop { address: presence.address, by: by.id };
+            self.mesh.call::<_, ()>(presence.address.node, Method::Directory, &call)
         };
         try_join_all(agent.presences.iter().map(stop)).await.map(drop)
     }
@@ -178,9 +196,9 @@ impl Directory {
     pub(super) fn stop_here(self: &Arc<Self>, address: Address, by: u64) -> impl Future<Output = Result<()>> + use<> {
         let presence = self.at(address);
         if let Some(presence) = &presence
-            && let Some(seat) = presence.seat.as_ref().filter(|seat| seat.outbox.id != by)
+            && let Some(connection) = presence.connection.as_ref().filter(|connection| connection.outbox.id != by)
         {
-            seat.outbox.send(&Frame::Stopped { target: presence.id() });
+            connection.outbox.send(&Frame::Stopped { target: presence.id() });
         }
         let heard = self.withdraw(presence.as_slice());
         async {
@@ -191,19 +209,19 @@ impl Directory {
 
     /// Deletes these profiles, but for any that has been started again since. Returns those that are gone.
     pub async fn remove(self: &Arc<Self>, profiles: &[Arc<Profile>]) -> Result<Vec<AgentKey>> {
-        let mut doomed: Vec<_> = profiles.iter().map(|profile| (profile.id().clone(), profile.generation)).collect();
+        let mut removals: Vec<_> = profiles.iter().map(|profile| (profile.id().clone(), profile.generation)).collect();
         let ids: Vec<_> = profiles.iter().map(|profile| profile.id().clone()).collect();
         let stored = async {
-            self.store.remove_profiles(&doomed).await?;
+            self.store.remove_profiles(&removals).await?;
             self.store.profiles(&ids).await
         };
         let stored: Vec<_> = stored.await.inspect_err(|_| self.reload_profiles())?.into_iter().map(Arc::new).collect();
         self.change(|table| stored.iter().for_each(|profile| table.put_profile(profile)));
         let kept: foldhash::HashSet<_> = stored.iter().map(|profile| profile.key()).collect();
         let gone = || profiles.iter().filter(|profile| !kept.contains(&profile.key()));
-        doomed = gone().map(|profile| (profile.id().clone(), profile.generation)).collect();
-        self.forget(&doomed);
-        _ = timeout(CLUSTER_WAIT, self.mesh.broadcast(Topic::Directory, &Call::Removed(doomed))).await;
+        removals = gone().map(|profile| (profile.id().clone(), profile.generation)).collect();
+        self.forget(&removals);
+        _ = timeout(CLUSTER_WAIT, self.mesh.broadcast(Method::Directory, &Update::Removed(removals))).await;
         Ok(gone().map(|profile| profile.key()).collect())
     }
 
@@ -212,7 +230,7 @@ impl Directory {
     }
 
     /// The ephemeral agents that have been down for `life`.
-    pub fn expired(&self, absences: &mut Absences<u64>, life: Duration) -> Vec<Arc<Profile>> {
+    pub fn expired(&self, absences: &mut AbsenceTimer<u64>, life: Duration) -> Vec<Arc<Profile>> {
         let table = self.table.read();
         let down = table.ephemeral_down.iter().filter_map(|id| table.agents.get(id));
         down.filter(|entry| absences.note(entry.profile.generation) >= life)
@@ -221,19 +239,19 @@ impl Directory {
     }
 
     /// Tells the socket and the other nodes when one of this node's addresses has died.
-    pub(super) fn fell(self: &Arc<Self>, presence: &Presence) {
-        let Some(seat) = &presence.seat else { return };
+    pub(super) fn on_local_down(self: &Arc<Self>, presence: &Presence) {
+        let Some(connection) = &presence.connection else { return };
         if !presence.ended_quietly() {
             let target = presence.id();
             let replaced = self.entry_of(&presence.profile.key()).is_some();
-            seat.outbox.send(&if replaced { Frame::Replaced { target } } else { Frame::Stopped { target } });
+            connection.outbox.send(&if replaced { Frame::Replaced { target } } else { Frame::Stopped { target } });
         }
-        drop(self.state(Statement::Down(presence.address)));
+        drop(self.state(Announcement::Down(presence.address)));
     }
 }
 
 fn same_socket(one: &Presence, other: &Presence) -> bool {
-    one.seat.as_ref().zip(other.seat.as_ref()).is_some_and(|(one, other)| one.outbox.id == other.outbox.id)
+    one.connection.as_ref().zip(other.connection.as_ref()).is_some_and(|(one, other)| one.outbox.id == other.outbox.id)
 }
 
 fn check(agent: &AgentSpec) -> Result<()> {

@@ -44,7 +44,7 @@ impl Directory {
     /// Loads the profiles, and keeps the copy whole from then on.
     pub async fn open(self: &Arc<Self>) -> Result<()> {
         self.load_profiles().await?;
-        tokio::spawn(self.clone().keep_stated());
+        tokio::spawn(self.clone().keep_announced());
         tokio::spawn(self.clone().share_work());
         tokio::spawn(self.clone().keep_profiles());
         Ok(())
@@ -72,7 +72,7 @@ impl Directory {
     pub(super) fn on_peer(self: &Arc<Self>, event: PeerEvent) {
         self.reload_profiles();
         match event {
-            PeerEvent::Up(peer) => self.point_to_statement(peer),
+            PeerEvent::Up(peer) => self.tell_revision(peer),
             PeerEvent::Down(peer) => {
                 self.sync.peers.lock().remove(&peer);
                 self.change(|table| table.remove_presences(|address| address.node == peer));

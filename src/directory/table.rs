@@ -52,16 +52,19 @@ impl Table {
             return;
         }
         let before = self.take(id).map(|entry| entry.presences).unwrap_or_default();
-        let (presences, fallen): (Vec<_>, Vec<_>) = before.into_iter().partition(|old| old.stands_under(profile));
+        let (presences, displaced): (Vec<_>, Vec<_>) = before.into_iter().partition(|old| old.is_valid_under(profile));
         self.insert(Entry { profile: profile.clone(), presences, learned: Instant::now() });
-        fallen.into_iter().for_each(|presence| self.fall(presence));
+        displaced.into_iter().for_each(|presence| self.end_presence(presence));
         self.events.push(Event::Profile(id.clone()));
     }
 
     pub fn remove_profile(&mut self, id: &AgentId, generation: u64) {
         self.removed.insert(id.clone(), (generation, Instant::now()));
         if self.agents.get(id).is_some_and(|entry| entry.profile.generation <= generation) {
-            self.take(id).into_iter().flat_map(|entry| entry.presences).for_each(|presence| self.fall(presence));
+            self.take(id)
+                .into_iter()
+                .flat_map(|entry| entry.presences)
+                .for_each(|presence| self.end_presence(presence));
             self.events.push(Event::Profile(id.clone()));
         }
     }
@@ -71,8 +74,8 @@ impl Table {
             return;
         }
         self.put_profile(&presence.profile);
-        if !self.agents.get(presence.id()).is_some_and(|entry| presence.stands_under(&entry.profile)) {
-            return self.fall(presence);
+        if !self.agents.get(presence.id()).is_some_and(|entry| presence.is_valid_under(&entry.profile)) {
+            return self.end_presence(presence);
         }
         self.amend(presence.id(), |presences| {
             let place = presences.partition_point(|other| other.profile.generation < presence.profile.generation);
@@ -86,7 +89,7 @@ impl Table {
     pub fn remove_presence(&mut self, address: Address) {
         if let Some(presence) = self.addresses.get(&address).cloned() {
             self.amend(presence.id(), |presences| presences.retain(|other| other.address != address));
-            self.fall(presence);
+            self.end_presence(presence);
         }
     }
 
@@ -99,7 +102,7 @@ impl Table {
         self.removed.retain(|_, (_, at)| at.elapsed() < REMOVAL_MEMORY);
     }
 
-    fn fall(&mut self, presence: Arc<Presence>) {
+    fn end_presence(&mut self, presence: Arc<Presence>) {
         self.addresses.remove(&presence.address);
         presence.end();
         self.events.push(Event::Down(presence));

@@ -51,7 +51,7 @@ impl Config<'_> {
             Some(kind) => kind == "full_attention",
             None => number.is_multiple_of(self.size("/global_attn_every_n_layers")?),
         };
-        let (theta, reach) = match is_global {
+        let (theta, applies_to) = match is_global {
             true => (["/global_rope_theta", "/rope_parameters/full_attention/rope_theta"], usize::MAX),
             false => (
                 ["/local_rope_theta", "/rope_parameters/sliding_attention/rope_theta"],
@@ -61,7 +61,7 @@ impl Config<'_> {
         Ok(Attention {
             heads,
             turns: Some(Attention::turns(self.number(&theta)? as f32, width / heads, MOST_TOKENS)),
-            reach,
+            applies_to,
         })
     }
 }
@@ -121,7 +121,7 @@ impl Encoder {
                 narrow: linear(narrow, wide, width)?,
                 attention: match modern {
                     true => config.modern_attention(number, heads, width)?,
-                    false => Attention { heads, turns: None, reach: usize::MAX },
+                    false => Attention { heads, turns: None, applies_to: usize::MAX },
                 },
                 norms: [
                     (!modern || number > 0).then(|| norm(weights, &format!("{within}.{}", norms[0]))).transpose()?,

@@ -100,7 +100,7 @@ pub struct Attention {
     /// For each position and each pair of a head's numbers, the sine and cosine by which it is turned.
     pub turns: Option<std::sync::Arc<[(f32, f32)]>>,
     /// How far a token sees to either side.
-    pub reach: usize,
+    pub applies_to: usize,
 }
 
 impl Attention {
@@ -132,8 +132,10 @@ impl Attention {
             };
             multiply(&mut scores, part(0)?, part(1)?.transposed(), (head_width as f32).sqrt().recip())?;
             for (token, row) in scores.chunks_mut(tokens).enumerate() {
-                let (first, end) =
-                    (token.saturating_sub(self.reach), tokens.min(token.saturating_add(self.reach).saturating_add(1)));
+                let (first, end) = (
+                    token.saturating_sub(self.applies_to),
+                    tokens.min(token.saturating_add(self.applies_to).saturating_add(1)),
+                );
                 Softmax::new_mut(&mut row[first..end]).dispatch();
                 row[..first].fill(0.);
                 row[end..].fill(0.);

@@ -197,7 +197,7 @@ impl Link {
     }
 
     /// Lets time pass. Returns whether the stream ended, as it does when it gets nowhere for `patience`.
-    pub fn tick(&mut self, elapsed: Duration, bus_works: bool, patience: Duration) -> bool {
+    pub fn tick(&mut self, elapsed: Duration, bus_works: bool, bus_timeout: Duration) -> bool {
         self.since_sent += elapsed;
         self.since_heard += elapsed;
         self.silence += if bus_works { elapsed } else { Duration::ZERO };
@@ -208,7 +208,7 @@ impl Link {
             self.since_progress += elapsed;
         }
         self.owes_batch |= self.since_sent >= HEARTBEAT || self.since_progress > elapsed;
-        let lost = self.silence >= SILENCE || self.since_heard.max(self.since_progress) >= patience;
+        let lost = self.silence >= SILENCE || self.since_heard.max(self.since_progress) >= bus_timeout;
         self.up && lost && self.give_up()
     }
 

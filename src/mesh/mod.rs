@@ -1,12 +1,12 @@
 //! Calls between nodes, in order and confirmed, over the cluster's at-most-once bus.
 //!
 //! A call is handled once, or its caller gets an error. Calls from one node to another are handled in the order
-//! in which they were made, whatever their topics.
+//! in which they were made, whatever their methods.
 
 mod link;
+mod maintenance;
 mod peer;
 mod record;
-mod upkeep;
 
 use std::{
     sync::{
@@ -20,8 +20,8 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 pub use peer::Answered;
-use peer::{Haste, Peer};
-pub use record::Topic;
+use peer::{Peer, Urgency};
+pub use record::Method;
 use record::{Reader, Record};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
@@ -50,9 +50,9 @@ pub struct Mesh {
     me: NodeId,
     cluster: Arc<dyn Cluster>,
     /// How long calls wait for a bus that does not work.
-    patience: Duration,
+    bus_timeout: Duration,
     peers: RwLock<HashMap<NodeId, Arc<Peer>>>,
-    handlers: [OnceLock<Handler>; record::TOPICS],
+    handlers: [OnceLock<Handler>; record::METHODS],
     leaving: AtomicBool,
     /// The last tick, and the last one that came late.
     ticks: Mutex<(Instant, Option<Instant>)>,
@@ -65,7 +65,7 @@ pub struct Reply(Route);
 enum Route {
     Nowhere,
     Local(Answered),
-    Remote { peer: Arc<Peer>, epoch: u64, ticket: u64, haste: Haste },
+    Remote { peer: Arc<Peer>, epoch: u64, ticket: u64, urgency: Urgency },
 }
 
 impl Reply {
@@ -73,7 +73,7 @@ impl Reply {
         match self.0 {
             Route::Nowhere => {}
             Route::Local(answered) => answered(result.map(Bytes::copy_from_slice)),
-            Route::Remote { peer, epoch, ticket, haste } => peer.answer(epoch, ticket, result, haste),
+            Route::Remote { peer, epoch, ticket, urgency } => peer.answer(epoch, ticket, result, urgency),
         }
     }
 
@@ -93,12 +93,12 @@ impl Reply {
 }
 
 impl Mesh {
-    pub fn new(me: NodeId, cluster: Arc<dyn Cluster>, patience: Duration) -> Arc<Self> {
+    pub fn new(me: NodeId, cluster: Arc<dyn Cluster>, bus_timeout: Duration) -> Arc<Self> {
         let (peers, handlers, leaving, events) = Default::default();
         Arc::new(Self {
             me,
             cluster,
-            patience,
+            bus_timeout,
             ticks: Mutex::new((Instant::now(), None)),
             peers,
             handlers,
@@ -112,7 +112,7 @@ impl Mesh {
     }
 
     pub fn bus_works(&self) -> bool {
-        self.cluster.hears_itself()
+        self.cluster.is_connected()
     }
 
     pub async fn round_trip(&self) -> bool {
@@ -134,24 +134,33 @@ impl Mesh {
         self.peer(node).is_some_and(|peer| peer.is_congested())
     }
 
-    /// Sets the handler of a topic. It runs in line with the bus, so it must not block.
-    pub fn serve_bytes(&self, topic: Topic, handler: impl Fn(NodeId, Bytes, Reply) + Send + Sync + 'static) {
-        assert!(self.handlers[topic as usize].set(Box::new(handler)).is_ok(), "{topic:?} is served twice");
+    /// Sets the handler of a method. It runs in line with the bus, so it must not block.
+    pub fn serve_bytes(&self, method: Method, handler: impl Fn(NodeId, Bytes, Reply) + Send + Sync + 'static) {
+        assert!(self.handlers[method as usize].set(Box::new(handler)).is_ok(), "{method:?} is served twice");
     }
 
-    pub fn serve<T: DeserializeOwned>(&self, topic: Topic, handler: impl Fn(NodeId, T, Reply) + Send + Sync + 'static) {
-        self.serve_bytes(topic, move |from, body, reply| match decode(&body) {
+    pub fn serve<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        handler: impl Fn(NodeId, T, Reply) + Send + Sync + 'static,
+    ) {
+        self.serve_bytes(method, move |from, body, reply| match decode(&body) {
             Ok(request) => handler(from, request, reply),
             Err(error) => reply.send(Err(error)),
         });
     }
 
     /// Calls any node, this one too. The body is `parts`, joined.
-    pub fn call_bytes(&self, node: NodeId, topic: Topic, parts: &[&[u8]], answered: Option<Answered>) {
+    pub fn call_bytes(&self, node: NodeId, method: Method, parts: &[&[u8]], answered: Option<Answered>) {
         if node == self.me {
-            self.handle(node, topic as u8, parts.concat().into(), Reply(answered.map_or(Route::Nowhere, Route::Local)));
+            self.handle(
+                node,
+                method as u8,
+                parts.concat().into(),
+                Reply(answered.map_or(Route::Nowhere, Route::Local)),
+            );
         } else if let Some(peer) = self.peer(node) {
-            peer.call(topic, parts, answered);
+            peer.call(method, parts, answered);
         } else if let Some(answered) = answered {
             answered(Err(peer::unreachable()));
         }
@@ -161,29 +170,29 @@ impl Mesh {
     pub fn call<Q: Serialize, A: DeserializeOwned>(
         &self,
         node: NodeId,
-        topic: Topic,
+        method: Method,
         request: &Q,
     ) -> impl Future<Output = Result<A>> + Send + use<Q, A> {
-        let answer = self.call_encoded(node, topic, &json::encode(request));
+        let answer = self.call_encoded(node, method, &json::encode(request));
         async { decode(&answer.await?) }
     }
 
     /// A call that wants no answer.
-    pub fn tell(&self, nodes: impl IntoIterator<Item = NodeId>, topic: Topic, request: &impl Serialize) {
+    pub fn tell(&self, nodes: impl IntoIterator<Item = NodeId>, method: Method, request: &impl Serialize) {
         let body = std::cell::LazyCell::new(|| json::encode(request));
-        nodes.into_iter().for_each(|node| self.call_bytes(node, topic, &[body.as_bytes()], None));
+        nodes.into_iter().for_each(|node| self.call_bytes(node, method, &[body.as_bytes()], None));
     }
 
     /// Calls every peer at once. The future ends when each has handled the call, or is lost.
-    pub fn broadcast<Q: Serialize>(&self, topic: Topic, request: &Q) -> impl Future<Output = ()> + Send + use<Q> {
+    pub fn broadcast<Q: Serialize>(&self, method: Method, request: &Q) -> impl Future<Output = ()> + Send + use<Q> {
         let body = std::cell::LazyCell::new(|| json::encode(request));
-        let calls: Vec<_> = self.peers().into_iter().map(|node| self.call_encoded(node, topic, &body)).collect();
+        let calls: Vec<_> = self.peers().into_iter().map(|node| self.call_encoded(node, method, &body)).collect();
         async { drop(futures_util::future::join_all(calls).await) }
     }
 
-    fn call_encoded(&self, node: NodeId, topic: Topic, body: &str) -> impl Future<Output = Result<Bytes>> + use<> {
+    fn call_encoded(&self, node: NodeId, method: Method, body: &str) -> impl Future<Output = Result<Bytes>> + use<> {
         let (answer, answered) = oneshot::channel();
-        self.call_bytes(node, topic, &[body.as_bytes()], Some(Box::new(|result| _ = answer.send(result))));
+        self.call_bytes(node, method, &[body.as_bytes()], Some(Box::new(|result| _ = answer.send(result))));
         async { answered.await.unwrap_or_else(|_| Err(peer::in_doubt())) }
     }
 
@@ -228,9 +237,9 @@ impl Mesh {
         }
         let epoch = state.link.epoch();
         if state.link.is_pressing() {
-            peer.hasten(&mut state, Haste::Now);
+            peer.schedule_batch(&mut state, Urgency::Now);
         } else if state.link.owes_batch() {
-            peer.hasten(&mut state, Haste::Soon);
+            peer.schedule_batch(&mut state, Urgency::Soon);
         }
         let orphans = arrival.ended.then(|| state.orphans());
         drop(state);
@@ -242,7 +251,7 @@ impl Mesh {
                 self.events.tell(&PeerEvent::Up(peer.id));
             }
             while let Some(record) = reader.next(&mut arrival.bytes) {
-                if record.topic == Topic::Goodbye as u8 {
+                if record.method == Method::Goodbye as u8 {
                     return self.drop_peer(&peer, &mut reader);
                 }
                 self.dispatch(&peer, epoch, record);
@@ -250,19 +259,19 @@ impl Mesh {
         });
     }
 
-    fn dispatch(&self, peer: &Arc<Peer>, epoch: u64, Record { topic, ticket, body }: Record) {
-        if topic == Topic::Answer as u8 || topic == Topic::Refusal as u8 {
+    fn dispatch(&self, peer: &Arc<Peer>, epoch: u64, Record { method, ticket, body }: Record) {
+        if method == Method::Answer as u8 || method == Method::Refusal as u8 {
             let Some(answered) = peer.state.lock().calls.remove(&ticket) else { return };
-            return answered(if topic == Topic::Answer as u8 { Ok(body) } else { decode(&body).and_then(Err) });
+            return answered(if method == Method::Answer as u8 { Ok(body) } else { decode(&body).and_then(Err) });
         }
-        let haste = if topic == Topic::Deliver as u8 { Haste::Soon } else { Haste::Now };
+        let urgency = if method == Method::Deliver as u8 { Urgency::Soon } else { Urgency::Now };
         let route =
-            if ticket == 0 { Route::Nowhere } else { Route::Remote { peer: peer.clone(), epoch, ticket, haste } };
-        self.handle(peer.id, topic, body, Reply(route));
+            if ticket == 0 { Route::Nowhere } else { Route::Remote { peer: peer.clone(), epoch, ticket, urgency } };
+        self.handle(peer.id, method, body, Reply(route));
     }
 
-    fn handle(&self, from: NodeId, topic: u8, body: Bytes, reply: Reply) {
-        match self.handlers.get(usize::from(topic)).and_then(OnceLock::get) {
+    fn handle(&self, from: NodeId, method: u8, body: Bytes, reply: Reply) {
+        match self.handlers.get(usize::from(method)).and_then(OnceLock::get) {
             Some(handler) => handler(from, body, reply),
             None => reply.send(Err(Error::unavailable("the other node runs a version that does not know this call"))),
         }
@@ -277,7 +286,7 @@ impl Mesh {
     fn drop_peer(&self, peer: &Peer, reader: &mut Reader) {
         let mut state = peer.state.lock();
         state.link.give_up();
-        peer.hasten(&mut state, Haste::Now);
+        peer.schedule_batch(&mut state, Urgency::Now);
         let orphans = state.orphans();
         drop(state);
         self.ended(peer, reader, orphans);
@@ -287,11 +296,11 @@ impl Mesh {
 fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     serde_json::from_slice(body).map_err(|error| {
         tracing::warn!("cannot read a call from another node: {:?}", error.classify());
-        misunderstood()
+        incompatible_version()
     })
 }
 
 /// The answer to a call that cannot be read.
-pub fn misunderstood() -> Error {
+pub fn incompatible_version() -> Error {
     Error::unavailable("the nodes run versions that do not understand each other")
 }

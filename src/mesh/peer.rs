@@ -10,14 +10,14 @@ use tokio::sync::Notify;
 use super::{
     Mesh,
     link::Link,
-    record::{self, Reader, Topic},
+    record::{self, Method, Reader},
 };
 use crate::model::{Code, Error, NodeId, Result, json};
 
 /// What may wait for one peer before live messages to it are refused.
 const BACKLOG_LIMIT: usize = 64 << 20;
 /// No other call may go missing from a link that stays up, so at this size the link is given up instead.
-pub(super) const BACKLOG_HOPELESS: usize = 4 * BACKLOG_LIMIT;
+pub(super) const BACKLOG_RESET: usize = 4 * BACKLOG_LIMIT;
 /// From here on, those who can wait are asked to.
 const BACKLOG_HIGH: usize = 8 << 20;
 /// How long a confirmation waits for a batch to ride on.
@@ -38,12 +38,12 @@ pub(super) struct State {
     pub link: Link,
     pub calls: HashMap<u64, Answered>,
     tickets: u64,
-    haste: Haste,
+    urgency: Urgency,
 }
 
 /// How soon the next batch should leave.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Haste {
+pub(super) enum Urgency {
     Never,
     Soon,
     Now,
@@ -52,13 +52,13 @@ pub(super) enum Haste {
 impl Peer {
     pub fn new(id: NodeId) -> Arc<Self> {
         let link = Link::new(rand::random::<u32>().into());
-        let state = Mutex::new(State { link, calls: HashMap::default(), tickets: 0, haste: Haste::Now });
+        let state = Mutex::new(State { link, calls: HashMap::default(), tickets: 0, urgency: Urgency::Now });
         Arc::new(Self { id, inbound: Mutex::default(), state, wake: Notify::new() })
     }
 
-    pub fn call(&self, topic: Topic, body: &[&[u8]], answered: Option<Answered>) {
+    pub fn call(&self, method: Method, body: &[&[u8]], answered: Option<Answered>) {
         let mut state = self.state.lock();
-        let is_live = matches!(topic, Topic::Deliver | Topic::DeliverAndTell);
+        let is_live = matches!(method, Method::Deliver | Method::DeliverAndTell);
         if !state.link.is_up() || (is_live && state.link.backlog() > BACKLOG_LIMIT) {
             drop(state);
             return answered.into_iter().for_each(|answered| answered(Err(unreachable())));
@@ -69,29 +69,31 @@ impl Peer {
             state.calls.insert(ticket, answered);
             ticket
         });
-        self.push(&mut state, topic, ticket, body, Haste::Now);
+        self.push(&mut state, method, ticket, body, Urgency::Now);
     }
 
     /// Does nothing if the stream that carried the call has ended, since its caller was told then.
-    pub fn answer(&self, epoch: u64, ticket: u64, result: Result<&[u8]>, haste: Haste) {
+    pub fn answer(&self, epoch: u64, ticket: u64, result: Result<&[u8]>, urgency: Urgency) {
         let mut state = self.state.lock();
         if state.link.epoch() == epoch {
             match result {
-                Ok(body) => self.push(&mut state, Topic::Answer, ticket, &[body], haste),
-                Err(error) => self.push(&mut state, Topic::Refusal, ticket, &[json::encode(&error).as_bytes()], haste),
+                Ok(body) => self.push(&mut state, Method::Answer, ticket, &[body], urgency),
+                Err(error) => {
+                    self.push(&mut state, Method::Refusal, ticket, &[json::encode(&error).as_bytes()], urgency)
+                }
             }
         }
     }
 
-    fn push(&self, state: &mut State, topic: Topic, ticket: u64, body: &[&[u8]], haste: Haste) {
-        state.link.push(&record::head(topic, ticket, body.iter().map(|part| part.len()).sum()));
+    fn push(&self, state: &mut State, method: Method, ticket: u64, body: &[&[u8]], urgency: Urgency) {
+        state.link.push(&record::head(method, ticket, body.iter().map(|part| part.len()).sum()));
         body.iter().for_each(|part| state.link.push(part));
-        self.hasten(state, haste);
+        self.schedule_batch(state, urgency);
     }
 
-    pub fn hasten(&self, state: &mut State, haste: Haste) {
-        if haste > state.haste {
-            state.haste = haste;
+    pub fn schedule_batch(&self, state: &mut State, urgency: Urgency) {
+        if urgency > state.urgency {
+            state.urgency = urgency;
             self.wake.notify_one();
         }
     }
@@ -107,12 +109,12 @@ impl Peer {
     pub async fn publish(self: Arc<Self>, mesh: Arc<Mesh>) {
         let mut ride = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
         while mesh.peer(self.id).is_some_and(|peer| Arc::ptr_eq(&peer, &self)) {
-            let haste = self.state.lock().haste;
-            if haste == Haste::Never {
+            let urgency = self.state.lock().urgency;
+            if urgency == Urgency::Never {
                 self.wake.notified().await;
                 continue;
             }
-            if haste == Haste::Soon {
+            if urgency == Urgency::Soon {
                 // A timer that still runs is left alone, as setting one costs the runtime a system call.
                 if ride.is_elapsed() {
                     ride.as_mut().reset(tokio::time::Instant::now() + RIDE_WAIT);
@@ -124,7 +126,7 @@ impl Peer {
                 }
             }
             let window = mesh.window();
-            self.state.lock().haste = Haste::Never;
+            self.state.lock().urgency = Urgency::Never;
             while let Some(batch) = self.next_batch(mesh.me(), window) {
                 mesh.cluster.publish(self.id, batch).await;
             }

@@ -7,7 +7,7 @@ const HEAD_BYTES: usize = 13;
 /// What a record is about. The numbers are part of the bus format, so none is ever reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Topic {
+pub enum Method {
     Answer = 0,
     Refusal = 1,
     Goodbye = 2,
@@ -18,33 +18,33 @@ pub enum Topic {
     Directory = 5,
     Mail = 6,
     Task = 7,
-    Desk = 8,
+    Dispatcher = 8,
     Advice = 9,
     Journal = 10,
     Owed = 11,
     Services = 12,
     Skills = 13,
-    Troubles = 14,
+    RefreshFailures = 14,
     Usage = 15,
-    Pulse = 16,
+    NodeStats = 16,
 }
 
-pub const TOPICS: usize = 17;
+pub const METHODS: usize = 17;
 
 #[derive(Debug, PartialEq)]
 pub struct Record {
-    /// A [`Topic`], or a number from a later version.
-    pub topic: u8,
+    /// A [`Method`], or a number from a later version.
+    pub method: u8,
     /// Pairs an answer with its call. 0 asks for none.
     pub ticket: u64,
     pub body: Bytes,
 }
 
-pub fn head(topic: Topic, ticket: u64, body_length: usize) -> [u8; HEAD_BYTES] {
+pub fn head(method: Method, ticket: u64, body_length: usize) -> [u8; HEAD_BYTES] {
     let mut head = [0; HEAD_BYTES];
     let mut out = &mut head[..];
     out.put_u32(body_length as u32);
-    out.put_u8(topic as u8);
+    out.put_u8(method as u8);
     out.put_u64(ticket);
     head
 }
@@ -73,7 +73,7 @@ impl Reader {
             },
         };
         whole.advance(4);
-        Some(Record { topic: whole.get_u8(), ticket: whole.get_u64(), body: whole })
+        Some(Record { method: whole.get_u8(), ticket: whole.get_u64(), body: whole })
     }
 }
 
@@ -85,13 +85,13 @@ mod tests {
     fn records_are_whole_wherever_batches_end() {
         let bodies: [&[u8]; 3] = [b"", b"a", &[7; 40]];
         let stream: Vec<u8> =
-            bodies.iter().flat_map(|body| [&head(Topic::Mail, 5, body.len())[..], body].concat()).collect();
+            bodies.iter().flat_map(|body| [&head(Method::Mail, 5, body.len())[..], body].concat()).collect();
         for size in 1..=stream.len() {
             let (mut reader, mut read) = (Reader::default(), Vec::new());
             for mut batch in stream.chunks(size).map(Bytes::copy_from_slice) {
                 read.extend(std::iter::from_fn(|| reader.next(&mut batch)));
             }
-            assert_eq!(read, bodies.map(|body| Record { topic: Topic::Mail as u8, ticket: 5, body: body.into() }));
+            assert_eq!(read, bodies.map(|body| Record { method: Method::Mail as u8, ticket: 5, body: body.into() }));
         }
     }
 }

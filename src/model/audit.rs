@@ -9,7 +9,7 @@ use super::{AgentId, Code, TaskId, Timestamp, catalog::Kind, user::Identity};
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Deed {
+pub struct AuditEvent {
     pub user: Option<String>,
     /// The user's agent that acted.
     pub agent: Option<AgentId>,
@@ -30,12 +30,12 @@ pub struct Entry {
     pub at: Timestamp,
     pub node: String,
     #[serde(flatten)]
-    pub deed: Deed,
+    pub audit_event: AuditEvent,
     /// How many messages, or refusals of just the same, it stands for.
     pub count: u64,
 }
 
-impl Deed {
+impl AuditEvent {
     pub fn new(action: &str) -> Self {
         Self { action: action.to_owned(), outcome: "ok".to_owned(), ..Self::default() }
     }
@@ -70,16 +70,16 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn admits(&self, Entry { at, deed, .. }: &Entry) -> bool {
+    pub fn admits(&self, Entry { at, audit_event, .. }: &Entry) -> bool {
         let among = |wanted: &Option<String>, its: &[Option<&str>]| {
             wanted.as_deref().is_none_or(|wanted| wanted.is_empty() || its.contains(&Some(wanted)))
         };
-        let target = deed.target.as_deref();
-        among(&self.user, &[deed.user.as_deref()])
-            && among(&self.action, &[Some(&deed.action), deed.action.split('.').next()])
+        let target = audit_event.target.as_deref();
+        among(&self.user, &[audit_event.user.as_deref()])
+            && among(&self.action, &[Some(&audit_event.action), audit_event.action.split('.').next()])
             && among(&self.target, &[target, target.and_then(|target| Some(target.split_once('/')?.1))])
-            && among(&self.outcome, &[Some(&deed.outcome)])
-            && among(&self.id, &[deed.task_id.as_ref().map(TaskId::as_str), deed.trace_id.as_deref()])
+            && among(&self.outcome, &[Some(&audit_event.outcome)])
+            && among(&self.id, &[audit_event.task_id.as_ref().map(TaskId::as_str), audit_event.trace_id.as_deref()])
             && self.since.is_none_or(|since| *at >= since)
             && self.until.is_none_or(|until| *at < until)
     }

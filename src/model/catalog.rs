@@ -238,7 +238,7 @@ pub fn check_slug(text: &str, field: &str) -> Result<()> {
 
 /// Why a card or a tool list could not be read again from its URL.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct RefreshFailure {
     pub error: String,
     pub since: Timestamp,
 }

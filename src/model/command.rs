@@ -7,13 +7,13 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    AgentId, Code, ContextId, Error, Result, RetryKey, TaskId,
+    AgentId, Code, ContextId, Error, IdempotencyKey, Result, TaskId,
     a2a::{Artifact, Message, TaskState},
     agent::{AgentSpec, DirectoryMode},
     excerpt,
     json::{self, Json, RawText},
-    letter::MessageId,
     limits,
+    message::MessageId,
 };
 
 pub const DIRECT: &str = "a2a.message.direct";
@@ -149,7 +149,7 @@ pub struct Direct<'a> {
     pub data: Option<&'a RawValue>,
     /// Keeps the message until the recipient confirms it.
     pub durable: Option<bool>,
-    pub idempotency_key: Option<RetryKey>,
+    pub idempotency_key: Option<IdempotencyKey>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -218,7 +218,7 @@ pub struct ResourceDeliver {
     pub from: Option<AgentId>,
     /// Keeps the resource until the recipient confirms it.
     pub durable: Option<bool>,
-    pub idempotency_key: Option<RetryKey>,
+    pub idempotency_key: Option<IdempotencyKey>,
 }
 
 /// It reaches the agent as it was sent, with any other fields.
@@ -284,7 +284,7 @@ pub struct ProcessingStart {
     pub durable: Option<bool>,
     /// How long the task may go without an update.
     pub timeout_ms: Option<NonZeroU32>,
-    pub idempotency_key: Option<RetryKey>,
+    pub idempotency_key: Option<IdempotencyKey>,
 }
 
 /// Completes a task with `result`, or fails it with `error`.
@@ -308,7 +308,7 @@ pub struct ChatSend {
     pub target: Option<AgentId>,
     pub from: Option<AgentId>,
     pub context_id: Option<ContextId>,
-    pub idempotency_key: Option<RetryKey>,
+    pub idempotency_key: Option<IdempotencyKey>,
 }
 
 /// Reports progress, a question or an artifact.

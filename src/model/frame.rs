@@ -12,7 +12,7 @@ use super::{
     advice::Candidate,
     command::{Direct, traceparent},
     json::{self, Json, RawText},
-    letter::MessageId,
+    message::MessageId,
     task::Extras,
 };
 

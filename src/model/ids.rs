@@ -72,7 +72,11 @@ text_id!(
 text_id!(UserId, |id| printable(id, 256), "a user id is 1 to 256 characters, with no control character");
 text_id!(TaskId, |id| printable(id, 128), "a task id is 1 to 128 characters, with no control character");
 text_id!(ContextId, |id| printable(id, 256), "a context id is 1 to 256 characters, with no control character");
-text_id!(RetryKey, |id| printable(id, 256), "an idempotency key is 1 to 256 characters, with no control character");
+text_id!(
+    IdempotencyKey,
+    |id| printable(id, 256),
+    "an idempotency key is 1 to 256 characters, with no control character"
+);
 
 impl TaskId {
     /// A new id. Ids from one node sort in the order in which they were made.
@@ -99,7 +103,7 @@ impl ContextId {
     }
 }
 
-impl RetryKey {
+impl IdempotencyKey {
     /// The stored form, which is particular to one user and one target.
     pub fn scoped(&self, user: &UserId, target: &AgentKey) -> String {
         hex::encode(&Sha256::digest(format!("{user}\n{target}\n{self}"))[..20])

@@ -34,7 +34,7 @@ pub const TASK_ATTEMPTS: u32 = 5;
 pub const TASK_TIMEOUT: Duration = Duration::from_hours(1);
 /// The default time-out of a task that is paused, or waits for an offline agent.
 pub const TASK_WAIT: Duration = Duration::from_hours(7 * 24);
-pub const RETRY_KEY_LIFE: Duration = Duration::from_hours(24);
+pub const IDEMPOTENCY_KEY_LIFE: Duration = Duration::from_hours(24);
 pub const HANDSHAKE: Duration = Duration::from_secs(10);
 
 pub const TOOLS_BYTES: usize = 4 * MIB;

@@ -12,8 +12,8 @@ mod error;
 pub mod frame;
 mod ids;
 pub mod json;
-pub mod letter;
 pub mod limits;
+pub mod message;
 pub mod query;
 pub mod task;
 pub mod text;
@@ -21,7 +21,7 @@ mod time;
 pub mod user;
 
 pub use error::{Code, Error, Result};
-pub use ids::{Address, AgentId, AgentKey, ContextId, NodeId, RetryKey, TaskId, UserId};
+pub use ids::{Address, AgentId, AgentKey, ContextId, IdempotencyKey, NodeId, TaskId, UserId};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 pub use time::Timestamp;
 

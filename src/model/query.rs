@@ -213,13 +213,13 @@ mod tests {
 
     #[test]
     fn operators_bind_as_in_aip_160() {
-        for (text, meaning) in [
+        for (text, embeddings) in [
             ("tag:(a or b)", "(tag Has a | tag Has b)"),
             ("a b OR c AND NOT d", "(a & (b | c) & !d)"),
             ("skills.tags:año* AND (x = \"a \\\"b\" OR -y)", "(skills.tags Has año… & (x Is a \"b | !y))"),
             ("agentId=urn:agent:1 v != 2 ORe", "(agentId Is urn:agent:1 & !v Is 2 & ORe)"),
         ] {
-            assert_eq!(show(&Query::parse(text, "q").unwrap()), meaning);
+            assert_eq!(show(&Query::parse(text, "q").unwrap()), embeddings);
         }
     }
 

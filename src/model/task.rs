@@ -70,7 +70,8 @@ pub struct TaskRecord {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<Hook>,
     /// The node that posts to the hooks.
-    pub courier: Option<NodeId>,
+    #[serde(rename = "courier")]
+    pub webhook_node: Option<NodeId>,
     /// The nodes to tell of each change.
     pub watchers: Vec<NodeId>,
 
@@ -120,7 +121,7 @@ impl TaskRecord {
             recent: None,
             checkpoint: None,
             hooks: Vec::new(),
-            courier: None,
+            webhook_node: None,
             watchers: Vec::new(),
             events: 0,
             bytes: 0,
@@ -152,9 +153,9 @@ impl TaskRecord {
         hook.sent < if self.state.is_terminal() { self.events } else { u64::MAX }
     }
 
-    /// The courier, for as long as it has work.
-    pub fn busy_courier(&self) -> Option<NodeId> {
-        self.courier.filter(|_| self.hooks.iter().any(|hook| self.owes(hook)))
+    /// The webhook node, for as long as it has work.
+    pub fn busy_webhook_node(&self) -> Option<NodeId> {
+        self.webhook_node.filter(|_| self.hooks.iter().any(|hook| self.owes(hook)))
     }
 
     /// It has a `text` only while the first message is in the tail, as it is when the task is first stored.

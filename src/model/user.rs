@@ -53,7 +53,7 @@ impl User {
         Self { id, name, email, active: true, admin: false, groups, expires_at, tokens }
     }
 
-    pub fn is_welcome(&self) -> bool {
+    pub fn may_sign_in(&self) -> bool {
         self.active && !has_passed(self.expires_at)
     }
 

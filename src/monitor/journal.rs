@@ -115,15 +115,15 @@ impl Batch {
 }
 
 /// A right to add entries, which keeps their cost small however much traffic there is.
-pub struct Allowance(AtomicI64);
+pub struct RateLimit(AtomicI64);
 
-impl Default for Allowance {
+impl Default for RateLimit {
     fn default() -> Self {
         Self(AtomicI64::new(BURST))
     }
 }
 
-impl Allowance {
+impl RateLimit {
     pub fn take(&self) -> bool {
         self.0.load(Relaxed) > 0 && self.0.fetch_sub(1, Relaxed) > 0
     }
@@ -135,7 +135,7 @@ impl Allowance {
 
 #[derive(Default)]
 pub struct Window {
-    pub allowance: Allowance,
+    pub rate_limit: RateLimit,
     /// Oldest first.
     entries: Mutex<VecDeque<Arc<Entry>>>,
     skipped: AtomicU64,

@@ -1,7 +1,7 @@
 //! What screens see: `state`, with its chat and logs. Watching never slows routing.
 
 mod journal;
-mod pulse;
+mod node_stats;
 mod screens;
 mod state;
 
@@ -14,10 +14,10 @@ use std::{
 };
 
 use foldhash::HashMap;
-use journal::{Allowance, Batch, Entry, Line, Window};
+use journal::{Batch, Entry, Line, RateLimit, Window};
 pub use journal::{ChatKind, Content, Parties};
+pub use node_stats::Overview;
 use parking_lot::Mutex;
-pub use pulse::Overview;
 use screens::Screens;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ use crate::{
     access::Access,
     decision::Election,
     directory::{self, Directory},
-    mesh::{Mesh, PeerEvent, Topic},
+    mesh::{Mesh, Method, PeerEvent},
     model::{
         AgentId, Code, NodeId, Timestamp,
         a2a::{Part, text_of},
@@ -55,10 +55,10 @@ pub struct Monitor {
     chat: Window,
     logs: Window,
     /// Live messages have an allowance of their own, so that they cannot use up that of everything else.
-    traffic: Allowance,
+    traffic: RateLimit,
     entries: AtomicU64,
     screens: Screens,
-    pulses: Mutex<pulse::Pulses>,
+    stats_history: Mutex<node_stats::StatsHistory>,
 }
 
 impl Monitor {
@@ -70,11 +70,22 @@ impl Monitor {
         tasks: &Tasks,
     ) -> Arc<Self> {
         let names = Mutex::new([(mesh.me(), directory.node_name().to_owned())].into_iter().collect());
-        let (chat, logs, traffic, entries, screens, pulses) = Default::default();
-        let monitor =
-            Arc::new(Self { mesh, directory, access, election, names, chat, logs, traffic, entries, screens, pulses });
+        let (chat, logs, traffic, entries, screens, stats_history) = Default::default();
+        let monitor = Arc::new(Self {
+            mesh,
+            directory,
+            access,
+            election,
+            names,
+            chat,
+            logs,
+            traffic,
+            entries,
+            screens,
+            stats_history,
+        });
         let this = monitor.clone();
-        monitor.mesh.serve(Topic::Journal, move |from, shared: Shared, _| {
+        monitor.mesh.serve(Method::Journal, move |from, shared: Shared, _| {
             this.names.lock().insert(from, shared.name);
             this.chat.merge(shared.chat);
             this.logs.merge(shared.logs);
@@ -85,15 +96,17 @@ impl Monitor {
             PeerEvent::Up(peer) => this.share([peer], this.chat.history(), this.logs.history()),
             PeerEvent::Down(peer) => {
                 this.names.lock().remove(&peer);
-                this.pulses.lock().nodes.remove(&peer);
+                this.stats_history.lock().nodes.remove(&peer);
             }
         });
         let this = monitor.clone();
-        monitor.mesh.serve(Topic::Pulse, move |from, pulse, _| _ = this.pulses.lock().nodes.insert(from, pulse));
+        monitor.mesh.serve(Method::NodeStats, move |from, node_stats, _| {
+            _ = this.stats_history.lock().nodes.insert(from, node_stats)
+        });
         let this = monitor.clone();
         monitor.directory.events.add(move |event| {
             if let directory::Event::Down(gone) = event
-                && gone.seat.is_some()
+                && gone.connection.is_some()
             {
                 this.log("agent.down", Some(gone.id()), None);
             }
@@ -107,13 +120,13 @@ impl Monitor {
         tasks.on_commit(move |commit| this.note_commit(commit));
         tokio::spawn(monitor.clone().keep_sharing());
         tokio::spawn(monitor.clone().keep_showing());
-        tokio::spawn(monitor.clone().keep_pulse());
+        tokio::spawn(monitor.clone().share_stats());
         monitor
     }
 
     /// Logs a command, with the agent that it concerns, if that exists, and the code with which it failed.
     pub fn log(&self, command: &'static str, agent: Option<&AgentId>, code: Option<Code>) {
-        if !self.logs.allowance.take() {
+        if !self.logs.rate_limit.take() {
             return self.logs.skip(1);
         }
         let agent = agent.and_then(|id| self.directory.entry(id.as_str()));
@@ -128,7 +141,7 @@ impl Monitor {
         parties: Parties,
         content: impl FnOnce() -> Content,
     ) {
-        if self.chat.allowance.take() {
+        if self.chat.rate_limit.take() {
             self.add(&self.chat, Line::Chat { kind, from: from.cloned(), to: to.cloned() }, content(), parties);
         } else {
             self.chat.skip(1);
@@ -164,7 +177,7 @@ impl Monitor {
         self.screens.changed();
     }
 
-    /// Shows each message to a task, and each end of one, whichever edge or chore it came from.
+    /// Shows each message to a task, and each end of one, whichever edge or maintenance job it came from.
     fn note_commit(&self, Commit { task, after }: &Commit) {
         let (agent, requester) = (Some(&task.agent.id), task.requester.as_ref().map(|requester| &requester.agent));
         let new = || task.tail.iter().filter(|event| event.number > *after);
@@ -198,14 +211,14 @@ impl Monitor {
     }
 
     fn share(&self, to: impl IntoIterator<Item = NodeId>, chat: Batch, logs: Batch) {
-        self.mesh.tell(to, Topic::Journal, &Shared { name: self.directory.node_name().to_owned(), chat, logs });
+        self.mesh.tell(to, Method::Journal, &Shared { name: self.directory.node_name().to_owned(), chat, logs });
     }
 
     async fn keep_sharing(self: Arc<Self>) {
         let (mut ticker, mut connected) = (every(SHARING), false);
         loop {
             ticker.tick().await;
-            [&self.chat.allowance, &self.logs.allowance, &self.traffic].into_iter().for_each(Allowance::renew);
+            [&self.chat.rate_limit, &self.logs.rate_limit, &self.traffic].into_iter().for_each(RateLimit::renew);
             let (chat, logs) = (self.chat.take_unshared(), self.logs.take_unshared());
             if chat.skips() || logs.skips() || std::mem::replace(&mut connected, self.mesh.bus_works()) != connected {
                 self.screens.changed();

@@ -38,7 +38,7 @@ struct Screen {
 }
 
 #[derive(Default)]
-struct Roster {
+struct ScreenList {
     screens: HashMap<u64, Screen>,
     /// Those that have just connected, or sent a command.
     urgent: VecDeque<u64>,
@@ -46,7 +46,7 @@ struct Roster {
 
 #[derive(Default)]
 pub(super) struct Screens {
-    roster: Mutex<Roster>,
+    roster: Mutex<ScreenList>,
     version: AtomicU64,
     wake: Notify,
 }

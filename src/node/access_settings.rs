@@ -1,4 +1,4 @@
-//! The settings of the checkpoint, and of TLS.
+//! The settings of access control, and of TLS.
 
 use std::{io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf, time::Duration};
 
@@ -16,7 +16,7 @@ const SHORTEST_KEY: usize = 32;
 
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Access")]
-pub struct Guard {
+pub struct AccessOptions {
     /// Whose JWTs are accepted, in YAML or JSON: [{name: corp, url: "https://id.example.com", audience: a2a-router}]
     #[arg(long, env = "A2A_ISSUERS")]
     issuers: Option<IssuerList>,
@@ -59,7 +59,7 @@ pub fn rate(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a number from 0 to 10000000000")
 }
 
-impl Guard {
+impl AccessOptions {
     pub fn tls(&self) -> Option<[PathBuf; 2]> {
         Some([self.tls_cert.clone()?, self.tls_key.clone()?])
     }
@@ -68,25 +68,29 @@ impl Guard {
 impl Settings {
     /// The store must be open, so that the data folder is there.
     pub fn access(&self, mode: Mode) -> anyhow::Result<AccessSettings> {
-        let guard = &self.guard;
+        let access_options = &self.access_options;
         Ok(AccessSettings {
             demo_user: mode == Mode::Dev,
             public_directory: self.public_directory,
-            issuers: guard.issuers.clone().unwrap_or_default(),
+            issuers: access_options.issuers.clone().unwrap_or_default(),
             quotas: Quotas {
-                messages_per_s: guard.quota_messages_per_s,
-                calls_per_s: guard.quota_calls_per_s,
-                agents: guard.quota_agents,
+                messages_per_s: access_options.quota_messages_per_s,
+                calls_per_s: access_options.quota_calls_per_s,
+                agents: access_options.quota_agents,
             },
-            audit: AuditSettings { enabled: guard.audit, retention: guard.audit_retention, period: guard.audit_period },
+            audit: AuditSettings {
+                enabled: access_options.audit,
+                retention: access_options.audit_retention,
+                period: access_options.audit_period,
+            },
             secret_keys: self.secret_keys()?,
-            classifier_token: guard.classifier_token.clone(),
+            classifier_token: access_options.classifier_token.clone(),
         })
     }
 
     /// Nodes that share MongoDB share no folder, so they have a key only if they are given one.
     fn secret_keys(&self) -> anyhow::Result<Vec<String>> {
-        let (keys, source) = match &self.guard.secret_key {
+        let (keys, source) = match &self.access_options.secret_key {
             Some(given) => (given.clone(), "A2A_SECRET_KEY"),
             None if self.store.mongodb_uri().is_some() => return Ok(Vec::new()),
             None => {

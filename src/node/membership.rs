@@ -1,6 +1,6 @@
 //! Whether this node is part of the cluster that its store belongs to, and whether it should get traffic.
 //!
-//! Nodes leave a beat in the store. So a node with a wrong `REDIS_URL` sees nodes that it cannot hear, and stays
+//! Nodes leave a heartbeat in the store. So a node with a wrong `REDIS_URL` sees nodes that it cannot hear, and stays
 //! out instead of starting a second cluster on the same data.
 
 use std::{sync::Arc, time::Duration};
@@ -11,14 +11,14 @@ use crate::{
     api::{Api, Readiness},
     model::Result,
     queue::every,
-    store::{Beat, Store},
+    store::{Heartbeat, Store},
 };
 
 const BEAT: Duration = Duration::from_secs(1);
 const ALIVE: Duration = Duration::from_secs(5);
 const JOIN_CHECK: Duration = Duration::from_millis(50);
-/// Long enough for the others' beats to show whether they have lost the bus too.
-const DEAF_ALONE: Duration = Duration::from_secs(3);
+/// Long enough for the others' heartbeats to show whether they have lost the bus too.
+const ISOLATED_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Membership {
     pub api: Arc<Api>,
@@ -29,9 +29,9 @@ pub struct Membership {
 
 impl Membership {
     /// Returns the other nodes that serve. One with our own name is an earlier run, since we have its port.
-    pub async fn beat(&self, joined: bool) -> Result<Vec<Beat>> {
+    pub async fn beat(&self, joined: bool) -> Result<Vec<Heartbeat>> {
         let (mesh, name) = (&self.api.services.mesh, &*self.name);
-        let beat = Beat { node: mesh.me(), name: name.to_owned(), joined, hears: mesh.bus_works() };
+        let beat = Heartbeat { node: mesh.me(), name: name.to_owned(), joined, hears: mesh.bus_works() };
         let mut beats = self.store.beat(beat, ALIVE).await?;
         beats.retain(|other| other.joined && other.name != name);
         Ok(beats)
@@ -64,7 +64,7 @@ impl Membership {
         }
     }
 
-    fn unheard(&self, others: &[Beat]) -> Vec<String> {
+    fn unheard(&self, others: &[Heartbeat]) -> Vec<String> {
         others
             .iter()
             .filter(|other| !self.api.services.directory.knows(other.node))
@@ -81,7 +81,7 @@ impl Membership {
             let hears = self.api.services.mesh.bus_works();
             heard = if hears { Instant::now() } else { heard };
             let readiness = match others {
-                Ok(others) if heard.elapsed() > DEAF_ALONE && others.iter().any(|other| other.hears) => {
+                Ok(others) if heard.elapsed() > ISOLATED_AFTER && others.iter().any(|other| other.hears) => {
                     // So that it learns which of its agents have moved.
                     self.api.services.directory.reload_profiles();
                     Readiness::Impaired("this node cannot use Redis, although others can".to_owned())

@@ -1,7 +1,7 @@
 //! One node: wiring, start-up and drain.
 
 mod access_settings;
-mod chores;
+mod maintenance;
 mod membership;
 mod settings;
 
@@ -38,7 +38,7 @@ use crate::{
 
 /// Files for Redis, the store and plain HTTP requests, which sockets must not use up.
 const SPARE_FILES: u64 = 200;
-const FAREWELL: Duration = Duration::from_secs(2);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -74,7 +74,7 @@ impl Node {
             Some(url) => Arc::new(RedisCluster::new(url, &settings.redis_prefix, me).context("REDIS_URL is wrong")?),
             None => Arc::new(MemoryCluster::new(me)),
         };
-        let tls = OptionFuture::from(settings.guard.tls().map(Tls::open)).await.transpose()?;
+        let tls = OptionFuture::from(settings.access_options.tls().map(Tls::open)).await.transpose()?;
         let listener = api::bind(settings.listen).with_context(|| format!("cannot listen on {}", settings.listen))?;
         let (address, store) = (listener.local_addr()?, settings.store.open().await?);
         let host = gethostname::gethostname().display().to_string();
@@ -120,7 +120,7 @@ impl Node {
             let election = &services.decision.election;
             election.claim().await;
             let standing = tokio::spawn(election.clone().run(stop.clone()));
-            tokio::spawn(chores::run(self.api.clone(), self.membership.store.clone(), settings.clone()));
+            tokio::spawn(maintenance::run(self.api.clone(), self.membership.store.clone(), settings.clone()));
             *self.api.readiness.lock() = Readiness::Ready;
             let stop_relays = CancellationToken::new();
             services.registry.keep_relaying(self.own_url(), stop_relays.clone());
@@ -148,7 +148,7 @@ impl Node {
                 services.access.close()
             )
         };
-        _ = timeout(FAREWELL, farewell).await;
+        _ = timeout(SHUTDOWN_TIMEOUT, farewell).await;
     }
 }
 
@@ -203,7 +203,7 @@ fn wire(
 fn api_settings(settings: &Settings, mode: Mode, address: SocketAddr) -> anyhow::Result<ApiSettings> {
     let host =
         if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
-    let scheme = if settings.guard.tls().is_some() { "https" } else { "http" };
+    let scheme = if settings.access_options.tls().is_some() { "https" } else { "http" };
     let files = rlimit::increase_nofile_limit(u64::MAX).context("cannot read the limit on open files")?;
     Ok(ApiSettings {
         public_url: settings.public_url.clone().map_or_else(|| format!("{scheme}://{host}").parse(), Ok)?,

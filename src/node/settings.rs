@@ -166,7 +166,7 @@ pub struct Settings {
     pub retention: Duration,
 
     #[command(flatten)]
-    pub guard: super::access_settings::Guard,
+    pub access_options: super::access_settings::AccessOptions,
     #[command(flatten)]
     pub telemetry: crate::telemetry::TelemetrySettings,
     #[command(flatten)]

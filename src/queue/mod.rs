@@ -1,18 +1,18 @@
 //! Small tools for ordering and sharing work among tasks.
 
-mod absences;
+mod absence_timer;
 mod batcher;
+mod capacity;
+mod dirty_set;
 mod listeners;
-mod room;
-mod stale;
 
 use std::time::Duration;
 
-pub use absences::Absences;
+pub use absence_timer::AbsenceTimer;
 pub use batcher::{Batcher, Job};
+pub use capacity::CapacityLimiter;
+pub use dirty_set::DirtySet;
 pub use listeners::Listeners;
-pub use room::Room;
-pub use stale::Stale;
 use tokio::time::{Interval, MissedTickBehavior};
 
 /// A ticker that does not make up for the ticks that a pause made it miss.

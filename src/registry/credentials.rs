@@ -13,7 +13,7 @@ use crate::{
 const MOST_BYTES: usize = 8 << 10;
 
 /// What a write does to an entry's credentials.
-pub enum Keeping {
+pub enum CredentialsChange {
     Same(Option<Box<Sealed>>),
     New(Credentials),
 }
@@ -35,10 +35,15 @@ pub(super) fn check_origin(sealed: Option<&Sealed>, url: &str) -> Result<()> {
 
 impl Registry {
     /// `url` is the one that the user gave with them.
-    pub(super) fn seal(&self, target: &Target, keeping: Keeping, url: &str) -> Result<Option<Box<Sealed>>> {
-        let Credentials { secret, origin } = match keeping {
-            Keeping::Same(sealed) => return Ok(sealed),
-            Keeping::New(credentials) => credentials,
+    pub(super) fn seal(
+        &self,
+        target: &Target,
+        credentials_change: CredentialsChange,
+        url: &str,
+    ) -> Result<Option<Box<Sealed>>> {
+        let Credentials { secret, origin } = match credentials_change {
+            CredentialsChange::Same(sealed) => return Ok(sealed),
+            CredentialsChange::New(credentials) => credentials,
         };
         let origin = origin_of(origin.as_deref().unwrap_or(url));
         let origin = origin.ok_or_else(|| Error::field("credentials.origin", "must be like https://example.com"))?;

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{SERVICE, SKILL};
 use crate::{
-    access::{Guarded, Target},
+    access::{Protected, Target},
     model::{
         Timestamp,
         agent::Profile,
@@ -23,7 +23,7 @@ pub enum Item {
     Skill(Arc<Skill>),
 }
 
-impl Guarded for Item {
+impl Protected for Item {
     fn target(&self) -> Target<'_> {
         match self {
             Self::Agent(profile) => profile.target(),

@@ -7,20 +7,20 @@ mod item;
 mod refresh;
 mod relays;
 mod remote;
+mod replicated_table;
 mod services;
-mod shelf;
 mod skills;
 
 use std::sync::Arc;
 
-pub use credentials::Keeping;
+pub use credentials::CredentialsChange;
 use index::Index;
 pub use index::{Page, Search};
 pub use item::Item;
 use relays::Relays;
 pub use remote::{CardSource, RemoteAgent};
+use replicated_table::ReplicatedTable;
 pub use services::ToolSource;
-use shelf::Shelf;
 pub use skills::Upload;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -29,14 +29,14 @@ use crate::{
     access::{Access, Action},
     client::outbound::Outbound,
     directory::{self, Directory},
-    mesh::{Mesh, Topic},
+    mesh::{Mesh, Method},
     model::{
         Code, Error, Result,
-        catalog::{Key, Kind, Service, Skill, Trouble},
+        catalog::{Key, Kind, RefreshFailure, Service, Skill},
         excerpt,
         user::Identity,
     },
-    queue::{Listeners, Stale},
+    queue::{DirtySet, Listeners},
     store::Store,
 };
 
@@ -53,13 +53,13 @@ pub struct Registry {
     store: Arc<dyn Store>,
     outbound: Outbound,
     relays: Arc<Relays>,
-    services: Arc<Shelf<Service>>,
-    skills: Arc<Shelf<Skill>>,
+    services: Arc<ReplicatedTable<Service>>,
+    skills: Arc<ReplicatedTable<Skill>>,
     /// By the uid of what is in trouble.
-    troubles: Arc<Shelf<Trouble>>,
+    refresh_failures: Arc<ReplicatedTable<RefreshFailure>>,
     /// Its lock is the queue of searches.
     index: Arc<tokio::sync::Mutex<Index>>,
-    unindexed: Stale<Key>,
+    unindexed: DirtySet<Key>,
     /// Unpacking takes a whole core, so only one archive is open at a time.
     unpacking: Arc<Semaphore>,
     /// An entry was written or removed.
@@ -76,9 +76,9 @@ impl Registry {
     ) -> Arc<Self> {
         let (index, unindexed, changes) = Default::default();
         let registry = Arc::new(Self {
-            services: Shelf::new(SERVICE, Topic::Services, &mesh, &store),
-            skills: Shelf::new(SKILL, Topic::Skills, &mesh, &store),
-            troubles: Shelf::new("trouble", Topic::Troubles, &mesh, &store),
+            services: ReplicatedTable::new(SERVICE, Method::Services, &mesh, &store),
+            skills: ReplicatedTable::new(SKILL, Method::Skills, &mesh, &store),
+            refresh_failures: ReplicatedTable::new("trouble", Method::RefreshFailures, &mesh, &store),
             relays: Relays::new(mesh, directory.clone(), access.clone(), outbound.clone()),
             unpacking: Semaphore::new(1).into(),
             directory,
@@ -106,7 +106,7 @@ impl Registry {
 
     /// Loads the entries. The directory must be open.
     pub async fn open(self: &Arc<Self>) -> Result<()> {
-        tokio::try_join!(self.services.open(), self.skills.open(), self.troubles.open())?;
+        tokio::try_join!(self.services.open(), self.skills.open(), self.refresh_failures.open())?;
         // A small registry is indexed at its first search, so one that nobody searches costs no memory.
         if self.items().nth(INDEXED_AHEAD).is_some() {
             let this = self.clone();
@@ -162,8 +162,8 @@ impl Registry {
     }
 
     /// Why its card or its tools could not be read the last time.
-    pub fn trouble(&self, item: &Item) -> Option<Arc<Trouble>> {
-        self.troubles.get(&item.uid().to_string())
+    pub fn refresh_failure(&self, item: &Item) -> Option<Arc<RefreshFailure>> {
+        self.refresh_failures.get(&item.uid().to_string())
     }
 }
 

@@ -1,4 +1,4 @@
-//! The leader's chore: reads again the cards and the tool lists that came from a URL, and notes which cannot be read.
+//! The leader's maintenance job: reads again the cards and the tool lists that came from a URL, and notes which cannot be read.
 
 use foldhash::HashSet;
 use futures_util::StreamExt;
@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use super::{Item, Registry, RemoteAgent};
 use crate::model::{
     Code, Result, Timestamp,
-    catalog::{Service, Trouble},
+    catalog::{RefreshFailure, Service},
 };
 
 const READ_AT_ONCE: usize = 32;
@@ -26,8 +26,8 @@ impl Registry {
     pub async fn refresh(&self) {
         let items: Vec<_> = self.items().filter(Item::is_refreshed).collect();
         let uids: HashSet<_> = items.iter().map(|item| item.uid().to_string()).collect();
-        for (uid, _) in self.troubles.all().into_iter().filter(|(uid, _)| !uids.contains(uid)) {
-            _ = self.troubles.change(&uid, |_| Ok(None)).await;
+        for (uid, _) in self.refresh_failures.all().into_iter().filter(|(uid, _)| !uids.contains(uid)) {
+            _ = self.refresh_failures.change(&uid, |_| Ok(None)).await;
         }
         let refresh = async |item: Item| {
             let Some(item) = self.item(&item.key()).filter(Item::is_refreshed) else { return };
@@ -45,7 +45,7 @@ impl Registry {
             Item::Agent(profile) => self.change_agent(profile, RemoteAgent::of(&profile.agent)?).await.map(drop),
             Item::Service(before) => {
                 let mut after = Service::clone(before);
-                self.equip(&mut after, None).await?;
+                self.load_tools(&mut after, None).await?;
                 self.replace_service(before, Some(after)).await.map(drop)
             }
             Item::Skill(_) => Ok(()),
@@ -54,13 +54,13 @@ impl Registry {
 
     /// Writes only when the health has changed.
     pub async fn note_health(&self, item: &Item, error: Option<String>) -> Result<()> {
-        if self.trouble(item).map(|known| known.error.clone()) == error {
+        if self.refresh_failure(item).map(|known| known.error.clone()) == error {
             return Ok(());
         }
-        let note = |known: Option<Trouble>| {
+        let note = |known: Option<RefreshFailure>| {
             let since = known.map_or_else(Timestamp::now, |known| known.since);
-            Ok(error.clone().map(|error| Trouble { error, since }))
+            Ok(error.clone().map(|error| RefreshFailure { error, since }))
         };
-        self.troubles.change(&item.uid().to_string(), note).await.map(drop)
+        self.refresh_failures.change(&item.uid().to_string(), note).await.map(drop)
     }
 }

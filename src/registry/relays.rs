@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    access::{Access, Guarded},
+    access::{Access, Protected},
     client::{
         Client,
         a2a::{Remote, relay},
@@ -57,10 +57,10 @@ impl Relays {
         _ = self.home.set((own_url, stop.clone()));
         tokio::spawn(stop.run_until_cancelled_owned(async move {
             // The generations that have an obstacle, so that their cards are not read again and again.
-            let mut hopeless = HashMap::<AgentId, u64>::default();
+            let mut uncallable = HashMap::<AgentId, u64>::default();
             loop {
                 ticker.tick().await;
-                let (mut down, before) = (this.directory.remote_and_down(), std::mem::take(&mut hopeless));
+                let (mut down, before) = (this.directory.remote_and_down(), std::mem::take(&mut uncallable));
                 let nodes: Vec<_> = this.mesh.peers().into_iter().chain([this.mesh.me()]).collect();
                 down.retain(|profile| {
                     // Every node works out the same one, which spreads the agents without any talk.
@@ -68,10 +68,10 @@ impl Relays {
                     if chosen != Some(&this.mesh.me()) {
                         return false;
                     }
-                    let is_hopeless = before.get(profile.id()) == Some(&profile.generation)
+                    let is_uncallable = before.get(profile.id()) == Some(&profile.generation)
                         || this.obstacle(&profile.agent).is_some();
-                    hopeless.extend(is_hopeless.then(|| (profile.id().clone(), profile.generation)));
-                    !is_hopeless
+                    uncallable.extend(is_uncallable.then(|| (profile.id().clone(), profile.generation)));
+                    !is_uncallable
                 });
                 let restarts = futures_util::stream::iter(down).map(|profile| this.restart(profile));
                 let failures =

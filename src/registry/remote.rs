@@ -2,10 +2,10 @@
 
 use super::{
     Item, Registry,
-    credentials::{Keeping, check_origin, signing},
+    credentials::{CredentialsChange, check_origin, signing},
 };
 use crate::{
-    access::{Action, Guarded, Target},
+    access::{Action, Protected, Target},
     client::a2a::fetch_card,
     model::{
         AgentId, Error, Result, UserId,
@@ -28,7 +28,7 @@ pub struct RemoteAgent {
     pub name: Option<String>,
     pub description: Option<String>,
     pub private: bool,
-    pub credentials: Keeping,
+    pub credentials: CredentialsChange,
 }
 
 impl RemoteAgent {
@@ -39,7 +39,7 @@ impl RemoteAgent {
             name: Some(agent.name.clone()).filter(|name| *name != card.name),
             description: agent.description.clone().filter(|_| agent.description != card.description),
             private: agent.is_private(),
-            credentials: Keeping::Same(agent.credentials.clone()),
+            credentials: CredentialsChange::Same(agent.credentials.clone()),
         })
     }
 }
@@ -47,7 +47,7 @@ impl RemoteAgent {
 impl Registry {
     pub async fn add_agent(&self, who: &Identity, id: AgentId, given: RemoteAgent) -> Result<Item> {
         self.check_free(id.as_str())?;
-        let has_credentials = matches!(given.credentials, Keeping::New(_));
+        let has_credentials = matches!(given.credentials, CredentialsChange::New(_));
         let target =
             Target { kind: Kind::Agent, id: id.as_str(), owner: &who.user, private: given.private, has_credentials };
         self.access.check(who, Action::Register, &target)?;

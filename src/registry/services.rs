@@ -2,11 +2,11 @@
 
 use super::{
     Item, Registry,
-    credentials::{Keeping, check_origin, signing},
+    credentials::{CredentialsChange, check_origin, signing},
     taken,
 };
 use crate::{
-    access::{Action, Guarded},
+    access::{Action, Protected},
     client::mcp,
     model::{
         Error, Result, Timestamp,
@@ -28,8 +28,8 @@ pub enum ToolSource {
 }
 
 impl Registry {
-    pub fn entrust(&self, service: &mut Service, credentials: Keeping) -> Result<()> {
-        if service.kind != Kind::McpServer && matches!(credentials, Keeping::New(_)) {
+    pub fn set_credentials(&self, service: &mut Service, credentials: CredentialsChange) -> Result<()> {
+        if service.kind != Kind::McpServer && matches!(credentials, CredentialsChange::New(_)) {
             return Err(Error::field(
                 "credentials",
                 "are for agents and MCP servers, since the router calls nothing else",
@@ -41,7 +41,7 @@ impl Registry {
     }
 
     /// Checks the interfaces, and gives the service its tools.
-    pub async fn equip(&self, service: &mut Service, tools: Option<ToolSource>) -> Result<()> {
+    pub async fn load_tools(&self, service: &mut Service, tools: Option<ToolSource>) -> Result<()> {
         if service.interfaces.len() > MOST_INTERFACES {
             return Err(Error::field("interfaces", format!("has more than {MOST_INTERFACES}")));
         }
@@ -79,7 +79,7 @@ impl Registry {
     pub async fn add_service(&self, who: &Identity, mut service: Service, tools: ToolSource) -> Result<Item> {
         self.access.check(who, Action::Register, &service)?;
         self.check_free(&service.label.id)?;
-        self.equip(&mut service, Some(tools)).await?;
+        self.load_tools(&mut service, Some(tools)).await?;
         let id = &service.label.id;
         self.services.change(id, |stored| stored.map_or_else(|| Ok(Some(service.clone())), |_| Err(taken(id)))).await?;
         Ok(Item::Service(service.into()))

@@ -51,7 +51,7 @@ pub fn coalesce<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-struct Parcel {
+struct Chunk {
     frames: Bytes,
     receipt: Option<Receipt>,
 }
@@ -70,8 +70,8 @@ struct Queue {
     /// It goes when the socket dies, so that whoever still has the outbox does not keep the file open.
     stream: Option<Writer>,
     phase: Phase,
-    parcels: VecDeque<Parcel>,
-    /// How much of the first parcel has been written.
+    chunks: VecDeque<Chunk>,
+    /// How much of the first bucket has been written.
     written: usize,
     bytes: usize,
     /// The newest `state`. It is written when nothing else waits.
@@ -109,7 +109,7 @@ impl Outbox {
     }
 
     pub fn send_frames(self: &Arc<Self>, frames: Bytes) {
-        self.push(&mut self.queue.lock(), Parcel { frames, receipt: None });
+        self.push(&mut self.queue.lock(), Chunk { frames, receipt: None });
     }
 
     /// Queues frames from someone else, unless the reader is too far behind.
@@ -120,7 +120,7 @@ impl Outbox {
         } else if queue.backlog() >= limits::UNREAD_BYTES {
             Code::RecipientBusy.because("the recipient is not reading its messages fast enough")
         } else {
-            return self.push(&mut queue, Parcel { frames: frames.into(), receipt: Some(receipt) });
+            return self.push(&mut queue, Chunk { frames: frames.into(), receipt: Some(receipt) });
         };
         drop(queue);
         receipt(Err(refusal));
@@ -165,7 +165,7 @@ impl Outbox {
     pub fn close(self: &Arc<Self>, close: Close) {
         let frames = control(Control::Close, &[&close.code.to_be_bytes(), close.reason.as_bytes()].concat());
         let mut queue = self.queue.lock();
-        self.push(&mut queue, Parcel { frames, receipt: None });
+        self.push(&mut queue, Chunk { frames, receipt: None });
         queue.state = None;
         if queue.phase == Phase::Open {
             queue.phase = Phase::Closing;
@@ -178,13 +178,13 @@ impl Outbox {
     pub fn abandon(self: &Arc<Self>, close: Close) {
         let mut queue = self.queue.lock();
         let mut committed = queue.written + queue.stream.as_ref().map_or(0, Writer::committed);
-        let is_begun = |parcel: &&Parcel| {
-            let left = committed.saturating_sub(parcel.frames.len());
+        let is_begun = |chunk: &&Chunk| {
+            let left = committed.saturating_sub(chunk.frames.len());
             mem::replace(&mut committed, left) > 0
         };
-        let begun = queue.parcels.iter().take_while(is_begun).count();
-        let dropped = queue.parcels.split_off(begun);
-        queue.bytes -= dropped.iter().map(|parcel| parcel.frames.len()).sum::<usize>();
+        let begun = queue.chunks.iter().take_while(is_begun).count();
+        let dropped = queue.chunks.split_off(begun);
+        queue.bytes -= dropped.iter().map(|chunk| chunk.frames.len()).sum::<usize>();
         drop(queue);
         self.close(close);
         fail(dropped, Code::RecipientBusy, "the recipient stopped reading, and its socket was closed");
@@ -193,7 +193,7 @@ impl Outbox {
     /// Fails all that waits. Nothing is written after this.
     pub fn kill(&self) {
         let dead = mem::replace(&mut *self.queue.lock(), Queue { phase: Phase::Dead, ..Queue::default() });
-        fail(dead.parcels, Code::DeliveryUnknown, "the recipient's socket closed before delivery was confirmed");
+        fail(dead.chunks, Code::DeliveryUnknown, "the recipient's socket closed before delivery was confirmed");
         self.death.notify_waiters();
         self.wake();
     }
@@ -264,14 +264,14 @@ impl Outbox {
     fn push_ping(self: &Arc<Self>, queue: &mut Queue) -> u64 {
         queue.pings += 1;
         let frames = control(Control::Ping, &queue.pings.to_be_bytes());
-        self.push(queue, Parcel { frames, receipt: None });
+        self.push(queue, Chunk { frames, receipt: None });
         queue.pings
     }
 
-    fn push(self: &Arc<Self>, queue: &mut Queue, parcel: Parcel) {
+    fn push(self: &Arc<Self>, queue: &mut Queue, chunk: Chunk) {
         if queue.phase == Phase::Open {
-            queue.bytes += parcel.frames.len();
-            queue.parcels.push_back(parcel);
+            queue.bytes += chunk.frames.len();
+            queue.chunks.push_back(chunk);
             self.schedule(queue);
         }
     }
@@ -304,8 +304,8 @@ impl Outbox {
 
 impl Queue {
     fn backlog(&self) -> usize {
-        const PARCEL_OVERHEAD: usize = 128;
-        self.bytes + self.parcels.len() * PARCEL_OVERHEAD
+        const CHUNK_OVERHEAD: usize = 128;
+        self.bytes + self.chunks.len() * CHUNK_OVERHEAD
     }
 
     fn is_still_blocked(&self, cx: &mut Context<'_>) -> bool {
@@ -314,30 +314,30 @@ impl Queue {
 
     fn write(&mut self, receipts: &mut Vec<Receipt>) -> io::Result<()> {
         while let Some(stream) = &self.stream {
-            let Some(first) = self.parcels.front() else {
+            let Some(first) = self.chunks.front() else {
                 let Some(frames) = self.state.take() else { break };
                 self.bytes += frames.len();
-                self.parcels.push_back(Parcel { frames, receipt: None });
+                self.chunks.push_back(Chunk { frames, receipt: None });
                 continue;
             };
             let first = &first.frames[self.written..];
-            let outcome = if self.parcels.len() == 1 {
+            let outcome = if self.chunks.len() == 1 {
                 stream.write(&[IoSlice::new(first)])
             } else {
-                let rest = self.parcels.iter().take(SLICES_PER_WRITE).skip(1).map(|parcel| &parcel.frames[..]);
+                let rest = self.chunks.iter().take(SLICES_PER_WRITE).skip(1).map(|chunk| &chunk.frames[..]);
                 stream.write(&[first].into_iter().chain(rest).map(IoSlice::new).collect::<Vec<_>>())
             };
             self.blocked = outcome.is_err();
             self.written += outcome?;
             self.progressed = true;
-            while let Some(parcel) = self.parcels.pop_front_if(|parcel| parcel.frames.len() <= self.written) {
-                self.written -= parcel.frames.len();
-                self.bytes -= parcel.frames.len();
-                receipts.extend(parcel.receipt);
+            while let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.frames.len() <= self.written) {
+                self.written -= chunk.frames.len();
+                self.bytes -= chunk.frames.len();
+                receipts.extend(chunk.receipt);
             }
         }
         self.scheduled = false;
-        self.parcels.shrink_to(1);
+        self.chunks.shrink_to(1);
         Ok(())
     }
 }
@@ -349,6 +349,6 @@ fn control(kind: Control, payload: &[u8]) -> Bytes {
     frame.into()
 }
 
-fn fail(parcels: VecDeque<Parcel>, code: Code, message: &str) {
-    parcels.into_iter().filter_map(|parcel| parcel.receipt).for_each(|receipt| receipt(Err(code.because(message))));
+fn fail(chunks: VecDeque<Chunk>, code: Code, message: &str) {
+    chunks.into_iter().filter_map(|chunk| chunk.receipt).for_each(|receipt| receipt(Err(code.because(message))));
 }

@@ -1,7 +1,7 @@
 //! The port to all that must last.
 //!
 //! A write that returns `Ok` is journaled, by a majority where there are replicas, and every later read sees it.
-//! One that fails may still have taken effect. A letter or a task that a read returns is journaled too.
+//! One that fails may still have taken effect. A message or a task that a read returns is journaled too.
 //! Each record changes atomically, but a batch does not.
 
 mod mongo;
@@ -21,7 +21,7 @@ use crate::model::{
     a2a::TaskState,
     agent::Profile,
     json,
-    letter::{Fate, Letter, LetterId, MessageId},
+    message::{MessageId, MessageNumber, MessageOutcome, StoredMessage},
     task::{Event, TaskBrief, TaskRecord, TaskSummary},
     user::{User, UserChange},
 };
@@ -43,7 +43,7 @@ fn away() -> Error {
 
 /// A node's sign of life.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Beat {
+pub struct Heartbeat {
     pub node: NodeId,
     pub name: String,
     /// Whether it has heard the other nodes, and serves.
@@ -60,10 +60,10 @@ pub trait Store: Users + Profiles + Mail + Tasks + Records {
     /// Reserves `count` numbers and returns the first. They only ever rise.
     async fn take_numbers(&self, count: u64) -> Result<u64>;
 
-    /// Records a beat, and lists those that were made `within` this long, by the store's clock.
-    async fn beat(&self, beat: Beat, within: Duration) -> Result<Vec<Beat>>;
+    /// Records a heartbeat, and lists those that were made `within` this long, by the store's clock.
+    async fn beat(&self, beat: Heartbeat, within: Duration) -> Result<Vec<Heartbeat>>;
 
-    /// Frees the idempotency keys, and deletes the settled letters, whose time has come.
+    /// Frees the idempotency keys, and deletes the settled messages, whose time has come.
     async fn purge(&self, now: Timestamp) -> Result<()>;
 }
 
@@ -95,43 +95,43 @@ pub trait Profiles: Send + Sync {
     async fn remove_profiles(&self, profiles: &[(AgentId, u64)]) -> Result<()>;
 }
 
-/// Which pending letters to drop.
+/// Which pending messages to drop.
 #[derive(Debug, Clone, Copy)]
-pub enum Dropping<'a> {
+pub enum MessageSelection<'a> {
     In(&'a [AgentKey]),
     AcceptedBefore(Timestamp),
 }
 
 #[async_trait]
 pub trait Mail: Send + Sync {
-    /// Adds letters in order. For each, says whether it was added, which it is not if its key is taken.
-    async fn add_letters(&self, letters: &[&Letter]) -> Result<Vec<bool>>;
+    /// Adds messages in order. For each, says whether it was added, which it is not if its key is taken.
+    async fn add_messages(&self, messages: &[&StoredMessage]) -> Result<Vec<bool>>;
 
-    async fn letter_with_key(&self, key: &str) -> Result<Option<MessageId>>;
+    async fn message_with_key(&self, key: &str) -> Result<Option<MessageId>>;
 
-    /// The first pending letters but for those in `skip`, with their frames, until `count` or `bytes` is reached.
-    async fn letters(
+    /// The first pending messages but for those in `skip`, with their frames, until `count` or `bytes` is reached.
+    async fn messages(
         &self,
         mailbox: &AgentKey,
-        skip: &[LetterId],
+        skip: &[MessageNumber],
         count: usize,
         bytes: usize,
-    ) -> Result<Vec<(LetterId, String)>>;
+    ) -> Result<Vec<(MessageNumber, String)>>;
 
-    /// The number of pending letters, and their bytes.
+    /// The number of pending messages, and their bytes.
     async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<[u64; 2]>;
 
-    /// The mailboxes with pending letters: all, or those `among` these.
+    /// The mailboxes with pending messages: all, or those `among` these.
     async fn mailboxes(&self, among: Option<&[AgentKey]>) -> Result<Vec<AgentKey>>;
 
-    /// Deletes pending letters, each only from the mailbox named. Their keys stay taken.
-    async fn confirm_letters(&self, letters: &[(&AgentKey, &[LetterId])]) -> Result<()>;
+    /// Deletes pending messages, each only from the mailbox named. Their keys stay taken.
+    async fn confirm_messages(&self, messages: &[(&AgentKey, &[MessageNumber])]) -> Result<()>;
 
-    /// Deletes pending letters, but remembers the reason `until` then.
-    async fn drop_letters(&self, which: Dropping<'_>, reason: &str, until: Timestamp) -> Result<()>;
+    /// Deletes pending messages, but remembers the reason `until` then.
+    async fn drop_messages(&self, which: MessageSelection<'_>, reason: &str, until: Timestamp) -> Result<()>;
 
-    /// A letter's sender and fate. A confirmed one may have left no trace.
-    async fn letter_fate(&self, id: LetterId) -> Result<Option<(UserId, Fate)>>;
+    /// A message's sender and outcome. A confirmed one may have left no trace.
+    async fn message_outcome(&self, id: MessageNumber) -> Result<Option<(UserId, MessageOutcome)>>;
 }
 
 /// One caller's tasks with one agent, or some of them.
@@ -158,8 +158,8 @@ pub enum TaskQuery<'a> {
         after: Option<&'a (Timestamp, TaskId)>,
         limit: usize,
     },
-    /// Those with webhooks still to call, and a courier that is none of these.
-    CourierNotAmong(&'a [NodeId]),
+    /// Those with webhooks still to call, and a webhook node that is none of these.
+    WebhookNodeNotAmong(&'a [NodeId]),
     Ids(&'a [TaskId]),
     Key(&'a str),
     /// The oldest waiting tasks of an agent that have no holder, or this one.

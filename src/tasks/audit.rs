@@ -2,9 +2,9 @@
 
 use super::Commit;
 use crate::{
-    access::audit::Trail,
+    access::audit::AuditLog,
     model::{
-        audit::Deed,
+        audit::AuditEvent,
         catalog::Kind,
         task::{EventKind, TaskRecord},
     },
@@ -12,25 +12,25 @@ use crate::{
 };
 
 /// Something that happened to a task, in its caller's name.
-pub fn deed(action: &str, task: &TaskRecord) -> Deed {
-    Deed {
+pub fn audit_event(action: &str, task: &TaskRecord) -> AuditEvent {
+    AuditEvent {
         user: Some(task.caller.to_string()),
         agent: task.requester.as_ref().map(|requester| requester.agent.id.clone()),
         task_id: Some(task.id.clone()),
         trace_id: telemetry::trace_id_of(task.traceparent.as_deref()),
-        ..Deed::new(action).on(Kind::Agent, task.agent.id.as_str())
+        ..AuditEvent::new(action).on(Kind::Agent, task.agent.id.as_str())
     }
 }
 
-/// Each message to a task, and its end, whichever edge or chore it came from.
-pub fn record(trail: &Trail, Commit { task, after }: &Commit) {
+/// Each message to a task, and its end, whichever edge or maintenance job it came from.
+pub fn record(trail: &AuditLog, Commit { task, after }: &Commit) {
     for event in task.tail.iter().filter(|event| event.number > *after) {
         match (&event.kind, event.status()) {
             (EventKind::Asked { .. }, _) => {
-                trail.record(deed(if event.number == 1 { "task.start" } else { "task.followup" }, task))
+                trail.record(audit_event(if event.number == 1 { "task.start" } else { "task.followup" }, task))
             }
             (_, Some(status)) if status.state.is_terminal() => {
-                trail.record(Deed { outcome: status.state.word(), ..deed("task.end", task) });
+                trail.record(AuditEvent { outcome: status.state.word(), ..audit_event("task.end", task) });
             }
             _ => {}
         }

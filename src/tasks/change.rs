@@ -51,14 +51,14 @@ pub enum Change {
     /// Adds a webhook, which gets the events from now on.
     Hook {
         hook: Hook,
-        courier: NodeId,
+        webhook_node: NodeId,
     },
     Unhook(String),
     Posted {
         hook: String,
         up_to: u64,
     },
-    Courier(NodeId),
+    WebhookNode(NodeId),
 }
 
 #[derive(Debug, Clone)]

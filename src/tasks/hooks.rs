@@ -1,4 +1,4 @@
-//! Webhooks. One node, the task's courier, posts each event in order and records how far it has got. If it dies,
+//! Webhooks. One node, the task's webhook node, posts each event in order and records how far it has got. If it dies,
 //! the leader takes over from there, so an event may be posted twice but is not missed.
 
 use std::{sync::Arc, time::Duration};
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     client::{
-        is_passing,
+        is_retryable,
         outbound::{self, Outbound},
     },
     mesh::Mesh,
@@ -26,7 +26,7 @@ use crate::{
         task::{Event, Hook, TaskRecord},
     },
     store::{Store, TaskQuery},
-    telemetry::{Role, Step, trace_id_of},
+    telemetry::{Role, TraceSpan, trace_id_of},
 };
 
 const POST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -34,7 +34,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// The waits double, and come to about half an hour.
 const TRIES: u32 = 13;
 
-pub(super) struct Couriers {
+pub(super) struct WebhookSenders {
     mesh: Arc<Mesh>,
     store: Arc<dyn Store>,
     log: Arc<Log>,
@@ -43,7 +43,7 @@ pub(super) struct Couriers {
     running: Mutex<HashSet<(TaskId, String)>>,
 }
 
-impl Couriers {
+impl WebhookSenders {
     pub fn new(
         mesh: Arc<Mesh>,
         store: Arc<dyn Store>,
@@ -51,23 +51,23 @@ impl Couriers {
         followed: Arc<Followed>,
         outbound: Outbound,
     ) -> Arc<Self> {
-        let couriers = Arc::new(Self { mesh, store, log, followed, outbound, running: Mutex::default() });
-        let this = couriers.clone();
-        couriers.log.learned.add(move |task| this.take_up(task));
-        couriers
+        let webhook_senders = Arc::new(Self { mesh, store, log, followed, outbound, running: Mutex::default() });
+        let this = webhook_senders.clone();
+        webhook_senders.log.learned.add(move |task| this.take_up(task));
+        webhook_senders
     }
 
-    /// The leader's chore.
+    /// The leader's maintenance job.
     pub async fn adopt_orphans(&self) -> Result<()> {
         let living: Vec<_> = self.mesh.peers().into_iter().chain([self.mesh.me()]).collect();
-        for task in self.store.tasks(TaskQuery::CourierNotAmong(&living)).await? {
-            self.log.apply(&task.id, Change::Courier(self.mesh.me())).await?;
+        for task in self.store.tasks(TaskQuery::WebhookNodeNotAmong(&living)).await? {
+            self.log.apply(&task.id, Change::WebhookNode(self.mesh.me())).await?;
         }
         Ok(())
     }
 
     fn take_up(self: &Arc<Self>, task: &Arc<TaskRecord>) {
-        for hook in task.hooks.iter().filter(|hook| task.courier == Some(self.mesh.me()) && task.owes(hook)) {
+        for hook in task.hooks.iter().filter(|hook| task.webhook_node == Some(self.mesh.me()) && task.owes(hook)) {
             let key = (task.id.clone(), hook.config.id.clone());
             if self.running.lock().insert(key.clone()) {
                 let (this, task, sent) = (self.clone(), task.clone(), hook.sent);
@@ -98,7 +98,7 @@ impl Couriers {
                 }
             };
             let posted = Change::Posted { hook: id.to_owned(), up_to };
-            while self.log.apply(&follower.task().id, posted.clone()).await.is_err_and(|error| is_passing(&error)) {
+            while self.log.apply(&follower.task().id, posted.clone()).await.is_err_and(|error| is_retryable(&error)) {
                 sleep(FIRST_RETRY).await;
             }
             if up_to == u64::MAX {
@@ -107,15 +107,15 @@ impl Couriers {
         }
     }
 
-    /// Returns false if the hook has been deleted, or has another courier.
+    /// Returns false if the hook has been deleted, or has another webhook node.
     async fn post_all(&self, follower: &Follower, id: &str, events: &[Event]) -> Result<bool> {
         for event in events {
             for tries in 1.. {
                 let task = follower.task();
                 let hook = task.hooks.iter().find(|hook| hook.config.id == id);
-                let Some(hook) = hook.filter(|_| task.courier == Some(self.mesh.me())) else { return Ok(false) };
+                let Some(hook) = hook.filter(|_| task.webhook_node == Some(self.mesh.me())) else { return Ok(false) };
                 match self.post(&task, hook, event).await {
-                    Err(error) if tries < TRIES && is_passing(&error) => {
+                    Err(error) if tries < TRIES && is_retryable(&error) => {
                         sleep(FIRST_RETRY * 2_u32.pow(tries - 1)).await
                     }
                     Err(error) => return Err(error),
@@ -146,7 +146,7 @@ impl Couriers {
         {
             request = request.header("authorization", format!("{} {credentials}", given.scheme));
         }
-        let step = Step::new(Role::Client, "POST webhook", task.traceparent.as_deref(), false)
+        let step = TraceSpan::new(Role::Client, "POST webhook", task.traceparent.as_deref(), false)
             .with("http.request.method", "POST");
         let request = step.traceparent().into_iter().fold(request, |request, id| request.header("traceparent", id));
         let post = async {

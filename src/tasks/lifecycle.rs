@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::change::{Change, Effect, Report};
 use crate::{
-    access::inspection::Sieve,
+    access::inspection::Scanner,
     model::{
         Address, Code, Error, NodeId, Result, Timestamp,
         a2a::{Message, Role, TaskState, TaskStatus, new_id},
@@ -15,16 +15,16 @@ use crate::{
 };
 
 /// A record while changes are applied to it.
-pub struct Life<'a> {
+pub struct Lifecycle<'a> {
     pub task: &'a mut TaskRecord,
     pub now: Timestamp,
     /// How long a task is kept after its end.
     pub retention: Duration,
     /// The inspection rules for the agent's answers.
-    pub sieve: Sieve<'a>,
+    pub scanner: Scanner<'a>,
 }
 
-impl Life<'_> {
+impl Lifecycle<'_> {
     /// On an error, the record is as it was.
     pub fn apply(&mut self, change: &Change) -> Result<Effect> {
         let ended = self.task.state.is_terminal();
@@ -37,7 +37,7 @@ impl Life<'_> {
             }
             Change::Report(by, report) => {
                 let changed = self.inspected_report(by, report)?;
-                let findings = if changed && !ended { std::mem::take(&mut self.sieve.findings) } else { Vec::new() };
+                let findings = if changed && !ended { std::mem::take(&mut self.scanner.findings) } else { Vec::new() };
                 return Ok(Effect { changed, findings, ..Effect::default() });
             }
             Change::Watch { node, among } => self.watch(*node, among),
@@ -52,13 +52,13 @@ impl Life<'_> {
             Change::Informed => {
                 self.task.requester.as_mut().is_some_and(|to| !std::mem::replace(&mut to.informed, true))
             }
-            Change::Hook { hook, courier } => self.hook(hook, *courier)?,
+            Change::Hook { hook, webhook_node } => self.hook(hook, *webhook_node)?,
             Change::Unhook(id) => self.task.hooks.extract_if(.., |hook| hook.config.id == *id).count() > 0,
             Change::Posted { hook: id, up_to } => {
                 let hook = self.task.hooks.iter_mut().find(|hook| hook.config.id == *id && hook.sent < *up_to);
                 hook.map(|hook| hook.sent = *up_to).is_some()
             }
-            Change::Courier(node) => self.carry(*node),
+            Change::WebhookNode(node) => self.carry(*node),
             Change::Cancel if self.task.state == TaskState::Canceled => false,
             Change::Ask { .. } | Change::Cancel if ended => return Err(self.has_ended()),
             _ if ended => false,
@@ -129,21 +129,21 @@ impl Life<'_> {
         true
     }
 
-    fn hook(&mut self, hook: &Hook, courier: NodeId) -> Result<bool> {
+    fn hook(&mut self, hook: &Hook, webhook_node: NodeId) -> Result<bool> {
         let others = || self.task.hooks.iter().filter(|other| other.config.id != hook.config.id);
         if others().count() >= limits::TASK_HOOKS {
             return Err(
                 Code::TooLarge.because(format!("a task has at most {} push notification configs", limits::TASK_HOOKS))
             );
         }
-        let courier = self.task.busy_courier().unwrap_or(courier);
+        let webhook_node = self.task.busy_webhook_node().unwrap_or(webhook_node);
         self.task.hooks = others().cloned().chain([Hook { sent: self.task.events, ..hook.clone() }]).collect();
-        Ok(self.carry(courier))
+        Ok(self.carry(webhook_node))
     }
 
-    fn carry(&mut self, courier: NodeId) -> bool {
-        self.task.courier = Some(courier);
-        self.watch(courier, &self.task.watchers.clone());
+    fn carry(&mut self, webhook_node: NodeId) -> bool {
+        self.task.webhook_node = Some(webhook_node);
+        self.watch(webhook_node, &self.task.watchers.clone());
         true
     }
 

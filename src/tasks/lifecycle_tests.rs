@@ -26,7 +26,7 @@ fn submitted() -> TaskRecord {
 }
 
 fn apply(task: &mut TaskRecord, change: &Change, second: i64) -> Result<Effect> {
-    Life { task, now: Timestamp(second * 1000), retention: Duration::from_hours(1), sieve: Sieve::default() }
+    Lifecycle { task, now: Timestamp(second * 1000), retention: Duration::from_hours(1), scanner: Scanner::default() }
         .apply(change)
 }
 

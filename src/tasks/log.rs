@@ -10,15 +10,15 @@ use moka::sync::Cache;
 use super::{
     audit,
     change::{Change, Effect},
-    lifecycle::Life,
+    lifecycle::Lifecycle,
     snapshot::Snapshot,
 };
 use crate::{
     access::{
         Access,
-        inspection::{Content, Finding, Inspector, Passage, Sieve},
+        inspection::{Content, Finding, InspectionScope, Inspector, Scanner},
     },
-    mesh::{Mesh, Topic},
+    mesh::{Mesh, Method},
     model::{
         Error, Result, TaskId, Timestamp,
         a2a::Task,
@@ -89,13 +89,13 @@ impl Log {
         let (changes, writes, committed, learned) = Default::default();
         let log = Arc::new(Self { mesh, store, access, retention, cache, changes, writes, committed, learned });
         let this = log.clone();
-        log.mesh.serve(Topic::Task, move |_, task, _| this.learn(task));
+        log.mesh.serve(Method::Task, move |_, task, _| this.learn(task));
         log
     }
 
     /// Applies changes to a task that has not been stored yet.
     pub fn draft(&self, mut task: TaskRecord, changes: impl IntoIterator<Item = Change>) -> Result<Arc<TaskRecord>> {
-        changes.into_iter().try_for_each(|change| self.life(&mut task, Sieve::default()).apply(&change).map(drop))?;
+        changes.into_iter().try_for_each(|change| self.life(&mut task, Scanner::default()).apply(&change).map(drop))?;
         Ok(Arc::new(task))
     }
 
@@ -169,8 +169,8 @@ impl Log {
         Ok(snapshot.finish())
     }
 
-    fn life<'a>(&self, task: &'a mut TaskRecord, sieve: Sieve<'a>) -> Life<'a> {
-        Life { task, now: Timestamp::now(), retention: self.retention, sieve }
+    fn life<'a>(&self, task: &'a mut TaskRecord, scanner: Scanner<'a>) -> Lifecycle<'a> {
+        Lifecycle { task, now: Timestamp::now(), retention: self.retention, scanner }
     }
 
     async fn apply_all(self: Arc<Self>, id: TaskId, changes: Vec<Change>) -> Result<Vec<Result<Applied>>> {
@@ -186,15 +186,15 @@ impl Log {
             if archives {
                 task.tail.clear();
             }
-            let passage = Passage { request_to: None, answer_from: Some(&before.agent.id) };
+            let scope = InspectionScope { request_to: None, answer_from: Some(&before.agent.id) };
             let mut apply = |change| {
-                let mut sieve = inspector.sieve(passage);
-                sieve.findings.extend(verdict.clone());
-                self.life(&mut task, sieve).apply(change)
+                let mut scanner = inspector.scanner(scope);
+                scanner.findings.extend(verdict.clone());
+                self.life(&mut task, scanner).apply(change)
             };
             let effects: Vec<_> = changes.iter().map(&mut apply).collect();
             if verdict.is_none() && changes.iter().any(|change| matches!(change, Change::Report(..))) {
-                verdict = self.classify(&inspector, passage, &mut task, &before).await?;
+                verdict = self.classify(&inspector, scope, &mut task, &before).await?;
                 if verdict.is_some() {
                     continue;
                 }
@@ -215,7 +215,7 @@ impl Log {
                     .flatten()
                     .flat_map(|effect| &effect.findings)
                     .filter(|it| Some(*it) != verdict.as_ref());
-                self.access.note_findings(&found.cloned().collect::<Vec<_>>(), || audit::deed(INSPECTED, &task));
+                self.access.note_findings(&found.cloned().collect::<Vec<_>>(), || audit::audit_event(INSPECTED, &task));
                 return Ok(effects
                     .into_iter()
                     .map(|effect| Ok(Applied { task: task.clone(), effect: effect? }))
@@ -229,11 +229,11 @@ impl Log {
     async fn classify(
         &self,
         inspector: &Inspector,
-        passage: Passage<'_>,
+        scope: InspectionScope<'_>,
         task: &mut TaskRecord,
         before: &TaskRecord,
     ) -> Result<Option<Finding>> {
-        let Some(classifier) = inspector.classifier(passage) else { return Ok(None) };
+        let Some(classifier) = inspector.classifier(scope) else { return Ok(None) };
         let mut text = before.recent.clone().unwrap_or_default();
         let known = text.len();
         for event in task.tail.iter_mut().filter(|event| event.number > before.events) {
@@ -249,7 +249,7 @@ impl Log {
         if text[known..].trim().is_empty() {
             return Ok(None);
         }
-        let finding = self.access.classify(classifier, passage, text.trim(), audit::deed(INSPECTED, task)).await?;
+        let finding = self.access.classify(classifier, scope, text.trim(), audit::audit_event(INSPECTED, task)).await?;
         let recent = || text[text.ceil_char_boundary(text.len().saturating_sub(RECENT_BYTES))..].to_owned();
         task.recent = (!task.state.is_terminal()).then(recent);
         Ok(finding.filter(|finding| Finding::refusal(std::slice::from_ref(finding)).is_some()))
@@ -261,7 +261,7 @@ impl Log {
         }
         let holder = task.holder.map(|holder| holder.address.node).filter(|node| !task.watchers.contains(node));
         let others = task.watchers.iter().copied().chain(holder).filter(|node| *node != self.mesh.me());
-        self.mesh.tell(others, Topic::Task, &task);
+        self.mesh.tell(others, Method::Task, &task);
         self.learn(task.clone());
         self.committed.tell(&Commit { task: task.clone(), after });
         Ok(Some(task))

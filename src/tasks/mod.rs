@@ -2,15 +2,15 @@
 
 mod audit;
 mod change;
-mod desk;
-mod errands;
+mod dispatch;
+mod dispatcher;
 mod follow;
 mod hooks;
 mod lifecycle;
 mod log;
 mod measures;
+mod notify;
 mod read;
-mod relay;
 mod reports;
 mod snapshot;
 mod start;
@@ -20,16 +20,16 @@ use std::{sync::Arc, time::Duration};
 
 use change::Change;
 pub use change::{Report, Reporter};
-use desk::Errand;
-use errands::Desks;
+use dispatch::Dispatchers;
+use dispatcher::DispatchCommand;
 use follow::Followed;
 pub use follow::Follower;
 use futures_util::future::try_join_all;
-use hooks::Couriers;
+use hooks::WebhookSenders;
 pub use log::Commit;
 use log::Log;
-pub use relay::Audience;
-use relay::Relays;
+use notify::Notifiers;
+pub use notify::Watcher;
 pub use start::{NewTask, Started};
 use tokio::sync::Notify;
 
@@ -40,7 +40,7 @@ use crate::{
     directory::{Directory, Entry, Presence},
     mesh::Mesh,
     model::{Code, Error, Result, TaskId, task::TaskRecord},
-    queue::{Batcher, Job, Room},
+    queue::{Batcher, CapacityLimiter, Job},
     store::Store,
 };
 
@@ -53,9 +53,9 @@ pub struct TaskSettings {
     pub limit: u64,
 }
 
-struct Arrival(Arc<Presence>);
+struct Registered(Arc<Presence>);
 
-impl Job for Arrival {}
+impl Job for Registered {}
 
 pub struct Tasks {
     grace: Duration,
@@ -64,15 +64,15 @@ pub struct Tasks {
     directory: Arc<Directory>,
     access: Arc<Access>,
     log: Arc<Log>,
-    desks: Arc<Desks>,
+    dispatchers: Arc<Dispatchers>,
     followed: Arc<Followed>,
-    relays: Arc<Relays>,
-    couriers: Arc<Couriers>,
+    notifiers: Arc<Notifiers>,
+    webhook_senders: Arc<WebhookSenders>,
     /// The sizes of long listings.
     totals: moka::sync::Cache<String, u64>,
     starts: Batcher<crate::model::AgentKey, NewTask, Started>,
-    arrivals: Batcher<(), Arrival, ()>,
-    room: Room<crate::model::AgentKey>,
+    arrivals: Batcher<(), Registered, ()>,
+    room: CapacityLimiter<crate::model::AgentKey>,
     missed_news: Notify,
 }
 
@@ -86,10 +86,10 @@ impl Tasks {
         outbound: Outbound,
     ) -> Arc<Self> {
         let log = Log::new(mesh.clone(), store.clone(), access.clone(), settings.retention);
-        let desks = Desks::new(mesh.clone(), store.clone(), directory.clone(), log.clone());
+        let dispatchers = Dispatchers::new(mesh.clone(), store.clone(), directory.clone(), log.clone());
         let followed = Followed::new(log.clone());
-        let relays = Relays::new(mesh.clone(), store.clone(), directory.clone(), log.clone(), followed.clone());
-        let couriers = Couriers::new(mesh.clone(), store.clone(), log.clone(), followed.clone(), outbound);
+        let notifiers = Notifiers::new(mesh.clone(), store.clone(), directory.clone(), log.clone(), followed.clone());
+        let webhook_senders = WebhookSenders::new(mesh.clone(), store.clone(), log.clone(), followed.clone(), outbound);
         let (grace, (starts, arrivals, missed_news)) = (settings.grace, Default::default());
         let tasks = Arc::new(Self {
             grace,
@@ -98,14 +98,14 @@ impl Tasks {
             directory,
             access,
             log,
-            desks,
+            dispatchers,
             followed,
-            relays,
-            couriers,
+            notifiers,
+            webhook_senders,
             totals: moka::sync::Cache::builder().max_capacity(10_000).time_to_live(Duration::from_mins(1)).build(),
             starts,
             arrivals,
-            room: Room::new([settings.limit, u64::MAX]),
+            room: CapacityLimiter::new([settings.limit, u64::MAX]),
             missed_news,
         });
         let this = tasks.clone();
@@ -123,23 +123,23 @@ impl Tasks {
     }
 
     /// Gives an agent that has just registered here its open tasks, and the results that it missed.
-    pub fn welcome(self: &Arc<Self>, presence: &Arc<Presence>) {
-        if presence.seat.as_ref().is_some_and(|seat| !seat.running.lock().is_empty()) {
-            // At once, so that the desk knows of them by the agent's next command.
-            drop(self.desks.send(presence.address, Errand::Resume));
+    pub fn resume_agent(self: &Arc<Self>, presence: &Arc<Presence>) {
+        if presence.connection.as_ref().is_some_and(|connection| !connection.running.lock().is_empty()) {
+            // At once, so that the dispatcher knows of them by the agent's next command.
+            drop(self.dispatchers.send(presence.address, DispatchCommand::Resume));
         } else {
-            drop(self.arrivals.submit((), Arrival(presence.clone()), self, Self::welcome_all));
+            drop(self.arrivals.submit((), Registered(presence.clone()), self, Self::resume_agents));
         }
-        self.relays.resume(presence.clone());
+        self.notifiers.resume(presence.clone());
     }
 
     /// One query says which of many agents have open tasks. If it fails, the leader's sweep makes up for it.
-    async fn welcome_all(self: Arc<Self>, (): (), arrivals: Vec<Arrival>) -> Result<Vec<Result<()>>> {
-        let agents: Vec<_> = arrivals.iter().map(|Arrival(presence)| presence.profile.key()).collect();
+    async fn resume_agents(self: Arc<Self>, (): (), arrivals: Vec<Registered>) -> Result<Vec<Result<()>>> {
+        let agents: Vec<_> = arrivals.iter().map(|Registered(presence)| presence.profile.key()).collect();
         let busy: foldhash::HashSet<_> =
             self.store.open_tasks(Some(&agents)).await?.into_iter().map(|task| task.agent).collect();
-        for (Arrival(presence), _) in arrivals.iter().zip(&agents).filter(|(_, agent)| busy.contains(agent)) {
-            drop(self.desks.send(presence.address, Errand::Reconcile));
+        for (Registered(presence), _) in arrivals.iter().zip(&agents).filter(|(_, agent)| busy.contains(agent)) {
+            drop(self.dispatchers.send(presence.address, DispatchCommand::Reconcile));
         }
         Ok(Vec::new())
     }
@@ -151,12 +151,12 @@ impl Tasks {
         by: Reporter,
         report: Report,
     ) -> impl Future<Output = Result<Arc<TaskRecord>>> + use<> {
-        let (desks, id, address) = (self.desks.clone(), id.clone(), by.address);
+        let (dispatchers, id, address) = (self.dispatchers.clone(), id.clone(), by.address);
         let applied = self.log.apply(&id, Change::Report(by, report));
         async move {
             let applied = applied.await;
             if let (Err(Error { code: Code::StaleAttempt, .. }), Some(address)) = (&applied, address) {
-                drop(desks.send(address, Errand::Disown(id)));
+                drop(dispatchers.send(address, DispatchCommand::Disown(id)));
             }
             let applied = applied?;
             crate::access::inspection::Finding::refusal(&applied.effect.findings).map_or(Ok(applied.task), Err)
@@ -170,9 +170,10 @@ impl Tasks {
                 Code::AgentOffline.because(format!("agent `{}` is down, so `taskId` is needed", agent.profile.id()))
             );
         }
-        let lists =
-            try_join_all(agent.presences.iter().map(|presence| self.desks.send(presence.address, Errand::List)))
-                .await?;
+        let lists = try_join_all(
+            agent.presences.iter().map(|presence| self.dispatchers.send(presence.address, DispatchCommand::List)),
+        )
+        .await?;
         match &lists.concat()[..] {
             [] => Ok(None),
             [only] => Ok(Some(only.clone())),
@@ -183,7 +184,7 @@ impl Tasks {
 
     /// Sends a socket the events after number `after`, and then the result.
     /// `task` must come from [`Self::watch`] or [`Self::start`] on this node.
-    pub fn relay(&self, task: Arc<TaskRecord>, after: u64, to: Audience, anew: bool) {
-        self.relays.start(task, after, to, anew);
+    pub fn notify(&self, task: Arc<TaskRecord>, after: u64, to: Watcher, anew: bool) {
+        self.notifiers.start(task, after, to, anew);
     }
 }

@@ -31,7 +31,7 @@ impl Tasks {
 
     pub async fn cancel(&self, who: &Identity, id: &TaskId) -> Result<Arc<TaskRecord>> {
         let task = self.change(who, id, Change::Cancel).await?;
-        self.access.audit.record(super::audit::deed("task.cancel", &task).by(who));
+        self.access.audit.record(super::audit::audit_event("task.cancel", &task).by(who));
         Ok(task)
     }
 
@@ -96,7 +96,7 @@ impl Tasks {
     /// Checks a webhook, and gives it an id if it has none.
     pub fn hook(&self, mut config: HookConfig, dialect: Dialect) -> Result<Hook> {
         const MOST_BYTES: usize = 8 << 10;
-        self.couriers.outbound.check(&config.url).map_err(|fault| Error::field("url", fault))?;
+        self.webhook_senders.outbound.check(&config.url).map_err(|fault| Error::field("url", fault))?;
         let secrets = config
             .token
             .iter()
@@ -116,7 +116,7 @@ impl Tasks {
 
     /// Posts the task's events to `hook` from now on, in place of any with its id.
     pub async fn set_hook(&self, who: &Identity, id: &TaskId, hook: Hook) -> Result<()> {
-        self.change(who, id, Change::Hook { hook, courier: self.mesh.me() }).await.map(drop)
+        self.change(who, id, Change::Hook { hook, webhook_node: self.mesh.me() }).await.map(drop)
     }
 
     pub async fn remove_hook(&self, who: &Identity, id: &TaskId, hook: String) -> Result<()> {

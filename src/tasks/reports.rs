@@ -2,7 +2,7 @@
 
 use super::{
     change::{Report, Reporter},
-    lifecycle::Life,
+    lifecycle::Lifecycle,
 };
 use crate::{
     access::inspection::Finding,
@@ -29,16 +29,16 @@ impl Report {
     }
 }
 
-impl Life<'_> {
+impl Lifecycle<'_> {
     /// A report that is blocked fails the task, which would otherwise wait for an answer that cannot come.
     pub(super) fn inspected_report(&mut self, by: &Reporter, report: &Report) -> Result<bool> {
-        if self.task.state.is_terminal() || (self.sieve.is_empty() && self.sieve.findings.is_empty()) {
+        if self.task.state.is_terminal() || (self.scanner.is_empty() && self.scanner.findings.is_empty()) {
             return self.report(by, report);
         }
         let (before, mut by, mut report) = (self.task.clone(), by.clone(), report.clone());
-        self.sieve.sift(&mut (&mut report, &mut by.metadata));
+        self.scanner.scan(&mut (&mut report, &mut by.metadata));
         let changed = self.report(&by, &report)?;
-        if let Some(refusal) = Finding::refusal(&self.sieve.findings).filter(|_| changed) {
+        if let Some(refusal) = Finding::refusal(&self.scanner.findings).filter(|_| changed) {
             *self.task = before;
             self.task.answered = report.is_last_word();
             self.fail(&refusal.message);
@@ -119,7 +119,7 @@ impl Life<'_> {
             *state != TaskState::Submitted && (*state != TaskState::Working || self.task.holder.is_some())
         };
         let state = state.filter(is_allowed).unwrap_or(self.task.state);
-        if state.rests() && !only_a_chunk {
+        if state.is_settled() && !only_a_chunk {
             self.release_withheld();
         }
         let task = &mut *self.task;
@@ -150,15 +150,15 @@ impl Life<'_> {
         chunk.append &= is_known;
         let mut waiting = self.take_withheld(&chunk.artifact.artifact_id);
         let mut ready =
-            if chunk.append && !self.sieve.is_empty() { Vec::new() } else { self.sieve.finish(&mut waiting) };
-        match self.sieve.is_empty() {
+            if chunk.append && !self.scanner.is_empty() { Vec::new() } else { self.scanner.finish(&mut waiting) };
+        match self.scanner.is_empty() {
             true => ready.push(chunk),
-            false => ready.extend(self.sieve.stream(&mut waiting, chunk)),
+            false => ready.extend(self.scanner.stream(&mut waiting, chunk)),
         }
         // A paused task has no later chunk to wait for, and many artifacts at once must not swell the record.
         let withheld: usize = self.task.withheld.iter().map(|chunk| chunk.artifact.size()).sum();
         if self.task.state.is_paused() || withheld > MOST_WITHHELD_BYTES {
-            ready.extend(self.sieve.finish(&mut waiting));
+            ready.extend(self.scanner.finish(&mut waiting));
         }
         self.task.withheld.extend(waiting);
         self.emit(ready);
@@ -171,7 +171,7 @@ impl Life<'_> {
     fn release_withheld(&mut self) {
         while let Some(id) = self.task.withheld.first().map(|chunk| chunk.artifact.artifact_id.clone()) {
             let mut waiting = self.take_withheld(&id);
-            let ready = self.sieve.finish(&mut waiting);
+            let ready = self.scanner.finish(&mut waiting);
             self.emit(ready);
         }
     }

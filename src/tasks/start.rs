@@ -7,15 +7,15 @@ use futures_util::{
     future::{BoxFuture, OptionFuture, join_all},
 };
 
-use super::{Tasks, change::Change, desk::Errand};
+use super::{Tasks, change::Change, dispatcher::DispatchCommand};
 use crate::{
-    access::inspection::Passage,
+    access::inspection::InspectionScope,
     directory::{Entry, Presence},
     model::{
-        Address, AgentKey, Code, ContextId, Error, Result, RetryKey, TaskId, UserId,
+        Address, AgentKey, Code, ContextId, Error, IdempotencyKey, Result, TaskId, UserId,
         a2a::Message,
         advice::Candidate,
-        audit::Deed,
+        audit::AuditEvent,
         catalog::Kind,
         task::{Extras, Hook, Requester, TaskRecord},
         user::Identity,
@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// After this, the node that was asked stores the task itself.
-const DESK_WAIT: Duration = Duration::from_secs(1);
+const DISPATCHER_WAIT: Duration = Duration::from_secs(1);
 
 pub struct NewTask {
     pub agent: Entry,
@@ -38,7 +38,7 @@ pub struct NewTask {
     pub context_id: Option<ContextId>,
     /// Makes this a follow-up.
     pub task_id: Option<TaskId>,
-    pub key: Option<RetryKey>,
+    pub key: Option<IdempotencyKey>,
     /// Whether to wait for an agent that is offline.
     pub durable: bool,
     pub timeout_ms: Option<u64>,
@@ -91,7 +91,7 @@ enum Draft {
     },
 }
 
-fn choose_desk(agent: &Entry) -> Option<Address> {
+fn choose_dispatcher(agent: &Entry) -> Option<Address> {
     agent.least_busy(rand::random()).ok().inspect(|presence| presence.expect_task()).map(|presence| presence.address)
 }
 
@@ -108,9 +108,10 @@ impl Tasks {
             join_all(all.into_iter().zip(fits).map(|(new, fits)| self.draft(TaskId::generate(), new, fits))).await;
         let mut storing = Vec::new();
         for draft in drafts {
-            // The desks are asked in order, before anything is awaited.
-            let at_desk = if let Ok(Draft::New { task, .. }) = &draft { self.create_at_desk(task) } else { None };
-            storing.push(async { self.store_draft(draft?, at_desk).await });
+            // The dispatchers are asked in order, before anything is awaited.
+            let at_dispatcher =
+                if let Ok(Draft::New { task, .. }) = &draft { self.create_at_dispatcher(task) } else { None };
+            storing.push(async { self.store_draft(draft?, at_dispatcher).await });
         }
         let started =
             |(task, duplicate): (Arc<TaskRecord>, bool)| Started { offered: self.offer(&task), task, duplicate };
@@ -118,25 +119,28 @@ impl Tasks {
     }
 
     /// Where nothing makes a task wait, the agent's own node stores it as taken, which saves a write.
-    fn create_at_desk(&self, task: &Arc<TaskRecord>) -> Option<BoxFuture<'static, bool>> {
+    fn create_at_dispatcher(&self, task: &Arc<TaskRecord>) -> Option<BoxFuture<'static, bool>> {
         let agent =
             self.directory.entry_of(&task.agent).filter(|agent| agent.profile.agent.max_concurrent_tasks.is_none())?;
-        let desk = choose_desk(&agent).filter(|_| self.mesh.bus_works())?;
-        let answer = tokio::time::timeout(DESK_WAIT, self.desks.send(desk, Errand::Create(task.clone())));
+        let dispatcher = choose_dispatcher(&agent).filter(|_| self.mesh.bus_works())?;
+        let answer = tokio::time::timeout(
+            DISPATCHER_WAIT,
+            self.dispatchers.send(dispatcher, DispatchCommand::Create(task.clone())),
+        );
         Some(answer.map(|answer| matches!(answer, Ok(Ok(created)) if !created.is_empty())).boxed())
     }
 
-    /// With whether it is a duplicate. If the desk stores the task after all, its id keeps it from being stored twice.
+    /// With whether it is a duplicate. If the dispatcher stores the task after all, its id keeps it from being stored twice.
     async fn store_draft(
         &self,
         draft: Draft,
-        at_desk: Option<BoxFuture<'static, bool>>,
+        at_dispatcher: Option<BoxFuture<'static, bool>>,
     ) -> Result<(Arc<TaskRecord>, bool)> {
         let (task, requester) = match draft {
             Draft::Stored(stored) => return Ok(stored),
             Draft::New { task, requester } => (task, requester),
         };
-        if OptionFuture::from(at_desk).await != Some(true) {
+        if OptionFuture::from(at_dispatcher).await != Some(true) {
             if let Some(created) = self.log.create(task.clone()).await? {
                 return Ok((created, false));
             }
@@ -149,22 +153,27 @@ impl Tasks {
 
     /// Shows a task that waits to its holder, or else to the agent's least busy presence.
     pub(super) fn offer(&self, task: &Arc<TaskRecord>) -> BoxFuture<'static, ()> {
-        let least_busy = || choose_desk(&self.directory.entry_of(&task.agent)?);
-        let desk = task.is_waiting().then(|| task.holder.map(|holder| holder.address).or_else(least_busy)).flatten();
-        OptionFuture::from(desk.map(|desk| self.desks.send(desk, Errand::See(task.clone())))).map(drop).boxed()
+        let least_busy = || choose_dispatcher(&self.directory.entry_of(&task.agent)?);
+        let dispatcher =
+            task.is_waiting().then(|| task.holder.map(|holder| holder.address).or_else(least_busy)).flatten();
+        OptionFuture::from(
+            dispatcher.map(|dispatcher| self.dispatchers.send(dispatcher, DispatchCommand::See(task.clone()))),
+        )
+        .map(drop)
+        .boxed()
     }
 
     async fn draft(&self, id: TaskId, mut new: NewTask, fits: bool) -> Result<Draft> {
         let profile = new.agent.profile.clone();
-        let deed = || Deed {
+        let audit_event = || AuditEvent {
             user: Some(new.caller.to_string()),
             agent: new.requester.as_ref().map(|from| from.id().clone()),
             task_id: Some(new.task_id.clone().unwrap_or_else(|| id.clone())),
             trace_id: telemetry::trace_id_of(new.traceparent.as_deref()),
-            ..Deed::new("inspect.request").on(Kind::Agent, profile.id().as_str())
+            ..AuditEvent::new("inspect.request").on(Kind::Agent, profile.id().as_str())
         };
-        let passage = Passage { request_to: Some(profile.id()), answer_from: None };
-        if self.access.inspect(passage, &mut (&mut new.message, &mut new.extras.metadata), deed).await? {
+        let scope = InspectionScope { request_to: Some(profile.id()), answer_from: None };
+        if self.access.inspect(scope, &mut (&mut new.message, &mut new.extras.metadata), audit_event).await? {
             // Their reasons quote the text as it was.
             new.suggestions.iter_mut().for_each(Vec::clear);
         }
@@ -193,7 +202,7 @@ impl Tasks {
             ..TaskRecord::new(id, context, profile.key(), profile.owner.clone(), new.caller)
         };
         let ask = Change::Ask { message: new.message, extras: new.extras, key: None, durable: new.durable };
-        let hook = new.hook.map(|hook| Change::Hook { hook, courier: self.mesh.me() });
+        let hook = new.hook.map(|hook| Change::Hook { hook, webhook_node: self.mesh.me() });
         Ok(Draft::New { task: self.log.draft(task, hook.into_iter().chain([ask]))?, requester: new.requester })
     }
 
@@ -234,7 +243,7 @@ impl Tasks {
         }
         let ask = Change::Ask { message: new.message, extras: new.extras, key, durable: new.durable };
         if let Some(hook) = new.hook {
-            self.log.apply(id, Change::Hook { hook, courier: self.mesh.me() }).await?;
+            self.log.apply(id, Change::Hook { hook, webhook_node: self.mesh.me() }).await?;
         }
         let listening = self.log.apply(id, self.listen(&task, new.requester.as_deref()));
         let (_, asked) = tokio::try_join!(listening, self.log.apply(id, ask))?;
@@ -247,11 +256,12 @@ impl Tasks {
             Some(is_own) => is_own,
             None => self.store.claim_context(agent, &context, user).await? == *user,
         };
-        let deed = || Deed::new("task.start").by(&Identity::of(user.clone())).on(Kind::Agent, agent.id.as_str());
+        let audit_event =
+            || AuditEvent::new("task.start").by(&Identity::of(user.clone())).on(Kind::Agent, agent.id.as_str());
         if is_own {
             Ok(context)
         } else {
-            Err(self.access.deny(deed(), Code::Forbidden.because("that `contextId` belongs to another user")))
+            Err(self.access.deny(audit_event(), Code::Forbidden.because("that `contextId` belongs to another user")))
         }
     }
 }

@@ -1,14 +1,14 @@
-//! The leader's chores: ends the tasks whose time is up, and moves on those that a failure has stranded.
+//! The leader's maintenance jobs: ends the tasks whose time is up, and moves on those that a failure has stranded.
 
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 use futures_util::future::join_all;
 
-use super::{Tasks, change::Change, desk::Errand};
+use super::{Tasks, change::Change, dispatcher::DispatchCommand};
 use crate::{
     model::{Address, AgentKey, DECISION_AGENT, Result, TaskId, Timestamp},
-    queue::Absences,
+    queue::AbsenceTimer,
     store::TaskQuery,
 };
 
@@ -17,7 +17,7 @@ const REPLICA_GRACE: Duration = Duration::from_secs(5);
 const DUE_AT_ONCE: usize = 500;
 
 /// How long each task has been stranded, by its holder and by whether its agent is online.
-pub type Stranded = Absences<(TaskId, Option<Address>, bool)>;
+pub type Stranded = AbsenceTimer<(TaskId, Option<Address>, bool)>;
 
 impl Tasks {
     /// Fails the open tasks that are due, and deletes the ended ones.
@@ -52,7 +52,7 @@ impl Tasks {
             }
             // One that is seen for the first time is most likely just on its way.
             let away = stranded.note((task.id.clone(), holder, online));
-            // A take that failed may land later, and its desk then knows nothing of it. So even a task that is held
+            // A take that failed may land later, and its dispatcher then knows nothing of it. So even a task that is held
             // is checked, though ever more rarely.
             let doubled = away.as_secs().checked_ilog2() > away.saturating_sub(elapsed).as_secs().checked_ilog2();
             if !away.is_zero() && (task.waiting || !is_held || doubled) {
@@ -78,8 +78,8 @@ impl Tasks {
         {
             drop(self.offer(&applied.task));
         }
-        nudged.into_iter().for_each(|address| drop(self.desks.send(address, Errand::Reconcile)));
-        self.couriers.adopt_orphans().await?;
+        nudged.into_iter().for_each(|address| drop(self.dispatchers.send(address, DispatchCommand::Reconcile)));
+        self.webhook_senders.adopt_orphans().await?;
         match &self.directory.gone(unknown.into_iter().collect()).await?[..] {
             [] => Ok(()),
             gone => self.abandon(gone).await,
@@ -99,13 +99,13 @@ impl Tasks {
         self.store.forget_contexts(agents).await
     }
 
-    /// Every node's chore: heals whatever announcements it has missed.
+    /// Every node's maintenance job: heals whatever announcements it has missed.
     pub(super) async fn keep_fresh(self: Arc<Self>) {
         const PERIOD: Duration = Duration::from_secs(5);
         loop {
             _ = tokio::time::timeout(PERIOD, self.missed_news.notified()).await;
             _ = self.followed.refresh().await;
-            _ = self.desks.refresh().await;
+            _ = self.dispatchers.refresh().await;
         }
     }
 }

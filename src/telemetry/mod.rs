@@ -3,13 +3,13 @@
 mod export;
 mod metrics;
 mod setup;
-mod step;
+mod span;
 
 pub use export::{record_long_span, reserve_span};
 pub use metrics::{METRICS, Metrics, Readings};
 pub use opentelemetry::KeyValue;
 pub use setup::{Telemetry, TelemetrySettings};
-pub use step::{Role, Step, is_recorded, samples_message};
+pub use span::{Role, TraceSpan, is_recorded, samples_message};
 use tracing::{Instrument, Span};
 
 pub use crate::model::command::trace_id_of;

@@ -7,7 +7,7 @@ use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing::Level;
 use tracing_subscriber::{EnvFilter, Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use super::{export, step};
+use super::{export, span};
 
 /// The exporter's own complaints show too, since a wrong endpoint has no other sign.
 const USUAL_LOGS: &str = "a2a_router=info,opentelemetry=warn";
@@ -55,7 +55,7 @@ impl Telemetry {
                 tracing_opentelemetry::layer().with_tracer(tracing.tracer.clone()).with_context_activation(false);
             let layer =
                 layer.with_location(false).with_threads(false).with_target(false).with_tracked_inactivity(false);
-            layer.with_filter(Targets::new().with_target(step::TARGET, Level::INFO))
+            layer.with_filter(Targets::new().with_target(span::TARGET, Level::INFO))
         });
         tracing_subscriber::registry().with(logs.with_filter(filter)).with(traces).init();
         if provider.is_some() {

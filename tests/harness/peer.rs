@@ -58,7 +58,7 @@ impl Peer {
     }
 
     /// Repeats a command until it works.
-    pub async fn insist(&mut self, command: Value) -> Value {
+    pub async fn call_with_retry(&mut self, command: Value) -> Value {
         let insisting = async {
             loop {
                 match self.ask(command.clone()).await {

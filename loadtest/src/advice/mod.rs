@@ -122,7 +122,7 @@ impl Bench {
     async fn ask(&self, project: &str) -> Result<Advice> {
         let question =
             json!({"type": "a2a.decision.advise", "requester": self.requester, "project": project, "limit": TOP});
-        Ok(serde_json::from_value(self.client.insist(question).await?["advice"].take())?)
+        Ok(serde_json::from_value(self.client.call_with_retry(question).await?["advice"].take())?)
     }
 
     /// With the milliseconds that it took.

@@ -21,10 +21,10 @@ const DURABLE_BURST: u64 = 10;
 /// Every actor is one of its replicas.
 const POOL: &str = "pool";
 
-pub struct Stage {
+pub struct Scenario {
     pub history: Mutex<History>,
     /// Cancelled when no more is to be sent.
-    pub curtain: CancellationToken,
+    pub stop: CancellationToken,
     /// The senders, and the answers that they await.
     pub sending: TaskTracker,
     pub messages_per_second: u32,
@@ -35,7 +35,7 @@ pub struct Stage {
 pub struct Actor {
     index: usize,
     client: Client,
-    stage: Arc<Stage>,
+    scenario: Arc<Scenario>,
 }
 
 fn name(index: usize) -> String {
@@ -47,11 +47,11 @@ fn text(value: &Value) -> String {
 }
 
 impl Actor {
-    pub async fn enter(index: usize, mut urls: Vec<String>, stage: Arc<Stage>) -> Result<Self> {
+    pub async fn connect(index: usize, mut urls: Vec<String>, scenario: Arc<Scenario>) -> Result<Self> {
         let first = index % urls.len();
         urls.rotate_left(first);
         let (client, events) = Client::connect(&urls, testbed::TOKEN).await?;
-        let actor = Self { index, client, stage };
+        let actor = Self { index, client, scenario };
         tokio::spawn(actor.clone().listen(events));
         actor.client.start(json!({"id": name(index), "name": "Chaos actor"})).await?;
         actor.client.start(json!({"id": POOL, "name": "Chaos pool", "shared": true, "maxConcurrentTasks": 4})).await?;
@@ -59,7 +59,7 @@ impl Actor {
     }
 
     pub fn act(&self) {
-        let sending = &self.stage.sending;
+        let sending = &self.scenario.sending;
         sending.spawn(self.clone().send_live());
         sending.spawn(self.clone().send_durable());
         sending.spawn(self.clone().give_tasks());
@@ -70,18 +70,18 @@ impl Actor {
     }
 
     async fn rest(&self, span: Duration) -> bool {
-        self.stage.curtain.run_until_cancelled(sleep(span)).await.is_some()
+        self.scenario.stop.run_until_cancelled(sleep(span)).await.is_some()
     }
 
     /// Every other actor sends with an `id`.
     async fn send_live(self) {
-        let burst = (f64::from(self.stage.messages_per_second) * TICK.as_secs_f64() / ACTORS as f64).ceil() as usize;
+        let burst = (f64::from(self.scenario.messages_per_second) * TICK.as_secs_f64() / ACTORS as f64).ceil() as usize;
         let with_id = self.index.is_multiple_of(2);
         while self.rest(TICK).await {
             let mut answers = Vec::new();
             for _ in 0..burst {
                 let number = {
-                    let answers = &mut self.stage.history.lock().live[self.index].answers;
+                    let answers = &mut self.scenario.history.lock().live[self.index].answers;
                     answers.push(if with_id { Answer::Missing } else { Answer::NotAsked });
                     answers.len() - 1
                 };
@@ -91,15 +91,15 @@ impl Actor {
                     self.client.send(self.message(number as u64)).await;
                 }
             }
-            let (stage, index) = (self.stage.clone(), self.index);
-            self.stage.sending.spawn(async move {
+            let (scenario, index) = (self.scenario.clone(), self.index);
+            self.scenario.sending.spawn(async move {
                 for (number, answer) in answers {
                     let answer = match answer.await {
                         Ok(_) => Answer::Ack,
                         Err(error) if error == a2a_router::client::lost() => Answer::SocketLost,
                         Err(_) => Answer::Error,
                     };
-                    stage.history.lock().live[index].answers[number] = answer;
+                    scenario.history.lock().live[index].answers[number] = answer;
                 }
             });
         }
@@ -116,8 +116,8 @@ impl Actor {
             }
             let settle = async |(number, first_try, command): (u64, _, Value)| {
                 let at_once = Result::<Value, _>::is_ok(&first_try.await);
-                if at_once || self.client.insist(command).await.is_ok() {
-                    self.stage.history.lock().durable[self.index].accepted.insert(number, at_once);
+                if at_once || self.client.call_with_retry(command).await.is_ok() {
+                    self.scenario.history.lock().durable[self.index].accepted.insert(number, at_once);
                 }
             };
             join_all(tries.into_iter().map(settle)).await;
@@ -127,7 +127,7 @@ impl Actor {
 
     async fn give_tasks(self) {
         let mut number = 0;
-        while self.rest(Duration::from_secs(ACTORS as u64) / self.stage.tasks_per_second).await {
+        while self.rest(Duration::from_secs(ACTORS as u64) / self.scenario.tasks_per_second).await {
             number += 1;
             let (this, key) = (self.clone(), format!("{}-{number}", self.index));
             let target = if number % 3 == 0 { POOL.to_owned() } else { name(self.index + number) };
@@ -135,12 +135,15 @@ impl Actor {
                 "type": "a2a.processing.start", "from": name(self.index), "target": target, "task": key,
                 "idempotencyKey": key, "durable": true,
             });
-            self.stage.history.lock().tasks.entry(key.clone()).or_default();
-            self.stage.sending.spawn(async move {
-                if let Ok(ack) =
-                    this.client.insist(command).await.inspect_err(|error| eprintln!("task {key} was refused: {error}"))
+            self.scenario.history.lock().tasks.entry(key.clone()).or_default();
+            self.scenario.sending.spawn(async move {
+                if let Ok(ack) = this
+                    .client
+                    .call_with_retry(command)
+                    .await
+                    .inspect_err(|error| eprintln!("task {key} was refused: {error}"))
                 {
-                    let mut history = this.stage.history.lock();
+                    let mut history = this.scenario.history.lock();
                     let story = history.tasks.entry(key).or_default();
                     story.accepted = true;
                     story.ids.insert(text(&ack["taskId"]));
@@ -156,7 +159,7 @@ impl Actor {
                 receiver_life += u64::from(matches!(event, Event::Disconnected));
                 continue;
             };
-            let (mut history, number) = (self.stage.history.lock(), text(&frame["text"]).parse().unwrap_or(0));
+            let (mut history, number) = (self.scenario.history.lock(), text(&frame["text"]).parse().unwrap_or(0));
             match frame["type"].as_str() {
                 Some("a2a.message.direct") if frame["messageId"].is_string() => {
                     let earlier = history.durable[sender]
@@ -173,7 +176,7 @@ impl Actor {
                         self.client.clone(),
                         json!({"type": "a2a.message.ack", "target": frame["to"], "messageId": frame["messageId"]}),
                     );
-                    tokio::spawn(async move { client.insist(confirm).await });
+                    tokio::spawn(async move { client.call_with_retry(confirm).await });
                 }
                 Some("a2a.message.direct") => {
                     if sender_addresses.last() != Some(&frame["fromAddress"]) {
@@ -214,7 +217,7 @@ impl Actor {
         (update["sequence"], update["text"], finish["result"]) = (1.into(), "half-way".into(), name(self.index).into());
         for step in [update, finish] {
             sleep(TICK.mul_f64(rand::random_range(0. ..5.))).await;
-            if self.client.insist(step).await.is_err_and(|error| error.code == Code::StaleAttempt) {
+            if self.client.call_with_retry(step).await.is_err_and(|error| error.code == Code::StaleAttempt) {
                 return;
             }
         }

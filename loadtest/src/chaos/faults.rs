@@ -52,7 +52,7 @@ pub fn schedule(seed: u64, nodes: usize) -> impl Iterator<Item = Fault> {
 
 impl Fault {
     /// Causes the fault, and ends it.
-    pub async fn strike(self, cluster: &mut Cluster) -> Result<()> {
+    pub async fn inject(self, cluster: &mut Cluster) -> Result<()> {
         let Cluster { nodes, redis, mongo } = cluster;
         let node = &mut nodes[self.node];
         match self.kind {

@@ -45,7 +45,7 @@ pub struct DurableStream {
 }
 
 #[derive(Debug, Default)]
-pub struct TaskStory {
+pub struct TaskTimeline {
     /// Every `taskId` under which it was acknowledged or delivered.
     pub ids: BTreeSet<String>,
     pub accepted: bool,
@@ -58,7 +58,7 @@ pub struct History {
     pub live: Vec<LiveStream>,
     pub durable: Vec<DurableStream>,
     /// By idempotency key.
-    pub tasks: HashMap<String, TaskStory>,
+    pub tasks: HashMap<String, TaskTimeline>,
     /// The different ends that each task's requester was told of: state, and result.
     pub ends: HashMap<String, BTreeSet<(String, String)>>,
 }
@@ -87,12 +87,12 @@ pub struct Findings {
 }
 
 impl History {
-    fn ends_of(&self, story: &TaskStory) -> Option<&BTreeSet<(String, String)>> {
+    fn ends_of(&self, story: &TaskTimeline) -> Option<&BTreeSet<(String, String)>> {
         story.ids.first().and_then(|id| self.ends.get(id))
     }
 
     /// The tasks with no single end, each with the ends that it has.
-    pub fn loose_tasks(&self) -> impl Iterator<Item = (&TaskStory, Option<&BTreeSet<(String, String)>>)> {
+    pub fn loose_tasks(&self) -> impl Iterator<Item = (&TaskTimeline, Option<&BTreeSet<(String, String)>>)> {
         let all = self.tasks.values().map(|story| (story, self.ends_of(story)));
         all.filter(|(story, ends)| !story.accepted || ends.map(BTreeSet::len) != Some(1))
     }
@@ -206,7 +206,7 @@ mod tests {
             accepted: (0..5).map(|n| (n, true)).collect(),
             received: (0..5).map(|n| (n, n.to_string())).collect(),
         };
-        let story = TaskStory { ids: ["t".to_owned()].into(), accepted: true, workers: vec![0] };
+        let story = TaskTimeline { ids: ["t".to_owned()].into(), accepted: true, workers: vec![0] };
         let ends = [("t".to_owned(), [("TASK_STATE_COMPLETED".to_owned(), "ok".to_owned())].into())].into();
         History { live: live.into(), durable: vec![durable], tasks: [("key".to_owned(), story)].into(), ends }
     }

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actor::{ACTORS, Actor, Stage};
+use actor::{ACTORS, Actor, Scenario};
 use anyhow::Result;
 use clap::Args;
 use history::History;
@@ -52,17 +52,17 @@ impl Chaos {
         let mut history = History::default();
         history.live.resize_with(ACTORS, Default::default);
         history.durable.resize_with(ACTORS, Default::default);
-        let (curtain, sending) = Default::default();
-        let stage = Arc::new(Stage {
+        let (stop, sending) = Default::default();
+        let scenario = Arc::new(Scenario {
             history: history.into(),
-            curtain,
+            stop,
             sending,
             messages_per_second: self.rate,
             tasks_per_second: self.task_rate,
         });
         let mut actors = Vec::new();
         for index in 0..ACTORS {
-            actors.push(Actor::enter(index, cluster.urls(), stage.clone()).await?);
+            actors.push(Actor::connect(index, cluster.urls(), scenario.clone()).await?);
         }
         actors.iter().for_each(Actor::act);
         let (began, mut delivered) = (Instant::now(), vec![(0., 0.)]);
@@ -80,22 +80,22 @@ impl Chaos {
                 fault.kind,
                 fault.lasts
             );
-            fault.strike(&mut cluster).await?;
-            let received: usize = stage.history.lock().live.iter().map(|stream| stream.received.len()).sum();
+            fault.inject(&mut cluster).await?;
+            let received: usize = scenario.history.lock().live.iter().map(|stream| stream.received.len()).sum();
             delivered.push((began.elapsed().as_secs_f64(), received as f64));
         }
         sleep(RECOVERY).await;
-        stage.curtain.cancel();
-        stage.sending.close();
+        scenario.stop.cancel();
+        scenario.sending.close();
         let settle = async {
-            stage.sending.wait().await;
-            while stage.history.lock().check().has_loose_ends() {
+            scenario.sending.wait().await;
+            while scenario.history.lock().check().has_loose_ends() {
                 sleep(Duration::from_secs(1)).await;
             }
         };
         _ = timeout(SETTLING, settle).await;
 
-        let loose: Vec<_> = stage
+        let loose: Vec<_> = scenario
             .history
             .lock()
             .loose_tasks()
@@ -109,7 +109,7 @@ impl Chaos {
                 tasks.find_one(doc! {"_id": id}).projection(doc! {"json": 0}).await?.unwrap_or_default()
             );
         }
-        let findings = stage.history.lock().check();
+        let findings = scenario.history.lock().check();
         let counts = [
             ("Faults", self.faults as u64),
             ("Live messages sent", findings.live_sent),

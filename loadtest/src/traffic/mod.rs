@@ -1,7 +1,7 @@
 //! Drives pairs of agents that write to each other, and measures what arrives.
 
 mod dialect;
-mod talker;
+mod load_socket;
 
 use std::{
     collections::BTreeMap,
@@ -14,8 +14,8 @@ use dialect::Wire;
 pub use dialect::{System, Target};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hdrhistogram::Histogram;
+use load_socket::{LoadSocket, Shared, histogram};
 use serde::{Deserialize, Serialize};
-use talker::{Shared, Talker, histogram};
 use testbed::Process;
 use tokio::{sync::mpsc, task::JoinSet, time::sleep};
 
@@ -119,13 +119,13 @@ impl Outcome {
 }
 
 /// Registered agents on open sockets. Neighbouring sockets are on different nodes.
-pub struct Crowd {
+pub struct AgentPool {
     target: Target,
     wires: Vec<Wire>,
     pub took: Duration,
 }
 
-impl Crowd {
+impl AgentPool {
     /// `at_once` sockets connect at a time.
     pub async fn connect(target: &Target, load: &Load, at_once: usize) -> Result<Self> {
         let (began, run) = (Instant::now(), rand::random::<u32>() >> 8);
@@ -163,14 +163,14 @@ impl Crowd {
         let shared = Shared::new(load.clone());
         let addresses: Vec<Vec<_>> =
             self.wires.iter().map(|wire| wire.agents.iter().map(|(_, address)| address.clone()).collect()).collect();
-        let mut talkers = Vec::new();
+        let mut sockets_due = Vec::new();
         for (index, wire) in self.wires.into_iter().enumerate() {
-            let (talker, due) = mpsc::channel(1024);
-            running.spawn(Talker::new(wire, addresses[index ^ 1].clone(), shared.clone(), index % 2 == 0).run(due));
-            talkers.push(talker);
+            let (load_socket, due) = mpsc::channel(1024);
+            running.spawn(LoadSocket::new(wire, addresses[index ^ 1].clone(), shared.clone(), index % 2 == 0).run(due));
+            sockets_due.push(load_socket);
         }
         if let Some(rate) = load.rate {
-            running.spawn(pace(shared.clone(), rate, talkers));
+            running.spawn(pace(shared.clone(), rate, sockets_due));
         }
         let mut outcome = tokio::select! {
             outcome = measure(&shared, servers, &mut progress) => outcome?,
@@ -225,7 +225,7 @@ async fn measure(shared: &Shared, servers: &[&Process], progress: &mut impl FnMu
 }
 
 /// Has the agents send in turn, at evenly spaced times. Timers are too coarse for that, so it spins when one is near.
-async fn pace(shared: Arc<Shared>, rate: f64, talkers: Vec<mpsc::Sender<(usize, Instant)>>) -> Result<()> {
+async fn pace(shared: Arc<Shared>, rate: f64, sockets_due: Vec<mpsc::Sender<(usize, Instant)>>) -> Result<()> {
     const TIMER_SLACK: Duration = Duration::from_millis(2);
     let began = Instant::now();
     for number in (0_usize..).take_while(|_| shared.sending.load(Relaxed)) {
@@ -240,8 +240,8 @@ async fn pace(shared: Arc<Shared>, rate: f64, talkers: Vec<mpsc::Sender<(usize, 
                 }
             }
         }
-        let agent = number / talkers.len() % shared.load.agents_per_socket;
-        talkers[number % talkers.len()].send((agent, due)).await?;
+        let agent = number / sockets_due.len() % shared.load.agents_per_socket;
+        sockets_due[number % sockets_due.len()].send((agent, due)).await?;
     }
     std::future::pending().await
 }

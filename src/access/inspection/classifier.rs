@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, Passage, Treatment};
+use super::{Finding, InspectionScope, RuleAction};
 use crate::{
     client::outbound::{self, Allowed, Outbound},
     model::{Error, Result},
@@ -24,7 +24,7 @@ pub struct Asked<'a> {
     pub text: &'a str,
     pub user: Option<&'a str>,
     #[serde(flatten)]
-    pub passage: Passage<'a>,
+    pub scope: InspectionScope<'a>,
 }
 
 #[derive(Deserialize)]
@@ -46,10 +46,10 @@ impl Classifier {
     pub async fn judge(&self, asked: &Asked<'_>, token: Option<&str>) -> Result<Option<Finding>> {
         let request = self.outbound.request(Method::POST, &self.url)?.timeout(self.timeout).json(asked);
         let verdict = outbound::json(token.iter().fold(request, reqwest::RequestBuilder::bearer_auth)).await;
-        let treatment = match verdict {
+        let action = match verdict {
             Ok(Verdict::Allow) => return Ok(None),
-            Ok(Verdict::Flag) => Treatment::Flag,
-            Ok(Verdict::Block) => Treatment::Block,
+            Ok(Verdict::Flag) => RuleAction::Flag,
+            Ok(Verdict::Block) => RuleAction::Block,
             Err(error) => {
                 tracing::warn!("the classifier gave no verdict: {error}");
                 return Err(Error::unavailable(
@@ -57,6 +57,6 @@ impl Classifier {
                 ));
             }
         };
-        Ok(Some(Finding { rule: NAME.into(), treatment }))
+        Ok(Some(Finding { rule: NAME.into(), action }))
     }
 }

@@ -3,7 +3,7 @@
 mod classifier;
 mod content;
 mod pattern;
-mod sieve;
+mod scanner;
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ pub use classifier::{Asked, Classifier};
 use content::visit_fixed;
 pub use content::{Content, Visit};
 use pattern::{Detector, Pattern};
+pub use scanner::Scanner;
 use serde::{Deserialize, Serialize};
-pub use sieve::Sieve;
 
 use crate::model::{AgentId, Code, Error, Result, catalog::check_slug};
 
@@ -24,7 +24,7 @@ const LONGEST_TIMEOUT_MS: u64 = 30_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Treatment {
+pub enum RuleAction {
     Flag,
     Redact,
     Block,
@@ -33,17 +33,17 @@ pub enum Treatment {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Finding {
     pub rule: Arc<str>,
-    pub treatment: Treatment,
+    pub action: RuleAction,
 }
 
 impl Finding {
     pub fn outcome(&self) -> &'static str {
-        ["flagged", "redacted", "blocked"][self.treatment as usize]
+        ["flagged", "redacted", "blocked"][self.action as usize]
     }
 
     /// The error for content of which one of these blocks.
     pub fn refusal(findings: &[Self]) -> Option<Error> {
-        let blocking = findings.iter().find(|finding| finding.treatment == Treatment::Block)?;
+        let blocking = findings.iter().find(|finding| finding.action == RuleAction::Block)?;
         Some(Code::Blocked.because(format!("the content was blocked by the inspection rule `{}`", blocking.rule)))
     }
 }
@@ -51,7 +51,7 @@ impl Finding {
 /// Content on its way. A direct message is both a request to one agent and an answer from another.
 #[derive(Debug, Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Passage<'a> {
+pub struct InspectionScope<'a> {
     pub request_to: Option<&'a AgentId>,
     pub answer_from: Option<&'a AgentId>,
 }
@@ -66,9 +66,9 @@ enum Side {
 }
 
 /// What a rule applies to.
-struct Reach(Side, Option<Vec<AgentId>>);
+struct RuleScope(Side, Option<Vec<AgentId>>);
 
-impl Reach {
+impl RuleScope {
     fn new(side: Side, agents: Option<Vec<AgentId>>) -> Result<Self> {
         match agents.as_deref() {
             Some([]) => Err(Error::field("agents", "is empty, so the rule would never apply; leave it out for all")),
@@ -76,18 +76,17 @@ impl Reach {
         }
     }
 
-    fn covers(&self, passage: Passage) -> bool {
+    fn covers(&self, scope: InspectionScope) -> bool {
         let names =
             |agent: Option<&AgentId>| agent.is_some_and(|agent| self.1.as_ref().is_none_or(|all| all.contains(agent)));
-        (self.0 != Side::Answers && names(passage.request_to))
-            || (self.0 != Side::Requests && names(passage.answer_from))
+        (self.0 != Side::Answers && names(scope.request_to)) || (self.0 != Side::Requests && names(scope.answer_from))
     }
 }
 
 struct Rule {
     finding: Finding,
     pattern: Pattern,
-    reach: Reach,
+    applies_to: RuleScope,
 }
 
 #[derive(Default, Deserialize)]
@@ -104,7 +103,7 @@ struct WrittenRule {
     name: Option<String>,
     detect: Option<Detector>,
     pattern: Option<String>,
-    action: Treatment,
+    action: RuleAction,
     #[serde(default, rename = "in")]
     side: Side,
     agents: Option<Vec<AgentId>>,
@@ -123,7 +122,7 @@ struct WrittenClassifier {
 #[derive(Default)]
 pub struct Inspector {
     rules: Vec<Rule>,
-    classifier: Option<(Classifier, Reach)>,
+    classifier: Option<(Classifier, RuleScope)>,
 }
 
 impl Inspector {
@@ -145,9 +144,9 @@ impl Inspector {
             };
             let pattern = pattern.map_err(|fault| Error::field(field("pattern"), fault))?;
             Ok(Rule {
-                finding: Finding { rule: name.into(), treatment: action },
+                finding: Finding { rule: name.into(), action: action },
                 pattern,
-                reach: Reach::new(side, agents)?,
+                applies_to: RuleScope::new(side, agents)?,
             })
         };
         let classifier = classifier.map(|WrittenClassifier { url, timeout_ms, side, agents }| {
@@ -156,7 +155,7 @@ impl Inspector {
             let timeout = timeout.ok_or_else(|| {
                 Error::field("classifier.timeoutMs", format!("must be from 1 to {LONGEST_TIMEOUT_MS}"))
             })?;
-            Ok((Classifier::new(url, std::time::Duration::from_millis(timeout))?, Reach::new(side, agents)?))
+            Ok((Classifier::new(url, std::time::Duration::from_millis(timeout))?, RuleScope::new(side, agents)?))
         });
         Ok(Self {
             rules: rules.into_iter().enumerate().map(rule).collect::<Result<_>>()?,
@@ -164,19 +163,19 @@ impl Inspector {
         })
     }
 
-    pub fn sieve(&self, passage: Passage) -> Sieve<'_> {
-        Sieve::new(self.rules.iter().filter(|rule| rule.reach.covers(passage)).collect())
+    pub fn scanner(&self, scope: InspectionScope) -> Scanner<'_> {
+        Scanner::new(self.rules.iter().filter(|rule| rule.applies_to.covers(scope)).collect())
     }
 
-    pub fn classifier(&self, passage: Passage) -> Option<&Classifier> {
-        self.classifier.as_ref().filter(|(_, reach)| reach.covers(passage)).map(|(classifier, _)| classifier)
+    pub fn classifier(&self, scope: InspectionScope) -> Option<&Classifier> {
+        self.classifier.as_ref().filter(|(_, applies_to)| applies_to.covers(scope)).map(|(classifier, _)| classifier)
     }
 
     pub fn has_classifier(&self) -> bool {
         self.classifier.is_some()
     }
 
-    pub fn looks_at(&self, passage: Passage) -> bool {
-        self.classifier(passage).is_some() || self.rules.iter().any(|rule| rule.reach.covers(passage))
+    pub fn looks_at(&self, scope: InspectionScope) -> bool {
+        self.classifier(scope).is_some() || self.rules.iter().any(|rule| rule.applies_to.covers(scope))
     }
 }

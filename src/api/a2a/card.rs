@@ -36,7 +36,7 @@ pub async fn serve(
     head: Parts,
 ) -> Result<Response, Refusal> {
     let Caller(viewer) = caller?;
-    api.services.access.check_looking(viewer.as_deref())?;
+    api.services.access.check_viewing(viewer.as_deref())?;
     let agent = api.services.visible(viewer.as_deref(), &agent)?;
     let card = render(&api.settings, &agent.profile, asks_for_current(&head).unwrap_or(true)).to_string();
     let tag = format!("\"{}\"", hex::encode(&Sha256::digest(&card)[..16]));

@@ -11,7 +11,7 @@ use crate::{
     api::Api,
     directory::Entry,
     model::{
-        Code, Error, Result, RetryKey, TaskId, Timestamp,
+        Code, Error, IdempotencyKey, Result, TaskId, Timestamp,
         a2a::{
             Dialect, HookConfig, Operation, Query, Role, SendRequest, StreamEvent, Task, TaskPage, TaskState,
             check_parts,
@@ -23,7 +23,7 @@ use crate::{
     },
     store::Listing,
     tasks::{NewTask, Tasks},
-    telemetry::{self, Step},
+    telemetry::{self, TraceSpan},
 };
 
 const PAGE: std::ops::RangeInclusive<usize> = 1..=100;
@@ -39,7 +39,7 @@ pub struct Call {
     who: Arc<Identity>,
     agent: Entry,
     dialect: Dialect,
-    key: Option<RetryKey>,
+    key: Option<IdempotencyKey>,
     traceparent: Option<String>,
     extensions: Option<Vec<String>>,
 }
@@ -71,7 +71,7 @@ impl Call {
             return Err(Error::field("params", "must be an object"));
         }
         let (name, opens) = (operation.name(false), matches!(operation, Operation::Send | Operation::Stream));
-        let step = Step::new(telemetry::Role::Server, name, self.traceparent.as_deref(), opens);
+        let step = TraceSpan::new(telemetry::Role::Server, name, self.traceparent.as_deref(), opens);
         let step = step
             .with("rpc.system.name", "a2a")
             .with("rpc.method", name)

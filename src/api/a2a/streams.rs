@@ -19,8 +19,8 @@ const FIRST_ANSWER: Duration = Duration::from_millis(500);
 
 type Events = BoxStream<'static, Result<Json>>;
 
-fn rests(event: &Event) -> bool {
-    event.status().is_some_and(|status| status.state.rests())
+fn is_settled(event: &Event) -> bool {
+    event.status().is_some_and(|status| status.state.is_settled())
 }
 
 /// Waits until the task ends or asks for something, after its latest message.
@@ -28,8 +28,8 @@ pub async fn outcome(tasks: &Tasks, task: Arc<TaskRecord>, history: Option<usize
     let mut follower = tasks.follow(task.clone(), task.last_ask);
     let last = loop {
         let events = follower.next().await?;
-        if events.is_empty() || events.iter().any(rests) {
-            break events.into_iter().find(rests);
+        if events.is_empty() || events.iter().any(is_settled) {
+            break events.into_iter().find(is_settled);
         }
     };
     let task = follower.task();
@@ -62,7 +62,7 @@ pub async fn from_snapshot(tasks: &Tasks, task: Arc<TaskRecord>, after: u64, his
     let batches = stream::try_unfold(Some(follower), |follower| async {
         let Some(mut follower) = follower else { return Ok(None) };
         let (mut events, task) = (follower.next().await?, follower.task());
-        let end = events.iter().position(rests);
+        let end = events.iter().position(is_settled);
         events.truncate(end.map_or(usize::MAX, |end| end + 1));
         let goes_on = end.is_none() && !events.is_empty();
         let rendered = events.into_iter().map(move |event| Ok(Json::of(&event.streamed(&task))));

@@ -20,7 +20,7 @@ use crate::{
         json, limits,
     },
     registry::Search,
-    telemetry::{Role, Step},
+    telemetry::{Role, TraceSpan},
 };
 
 const FOUND_AT_ONCE: usize = 50;
@@ -37,7 +37,7 @@ pub async fn directory(
     Caller(viewer): Caller,
     listing: Result<Query<Listing>, QueryRejection>,
 ) -> Result<Json<DirectoryPage>> {
-    api.services.access.check_looking(viewer.as_deref())?;
+    api.services.access.check_viewing(viewer.as_deref())?;
     let Listing { mode, limit, cursor } = query(listing)?;
     api.services.directory.page(viewer.as_deref(), mode.unwrap_or_default(), limit, cursor.as_deref()).map(Json)
 }
@@ -48,7 +48,7 @@ pub async fn entry(
     Path(id): Path<String>,
 ) -> Result<Json<DirectoryEntry>> {
     let (services, viewer) = (&api.services, viewer.as_deref());
-    services.access.check_looking(viewer)?;
+    services.access.check_viewing(viewer)?;
     Ok(Json(services.directory.render(viewer, &services.visible(viewer, &id)?, None)))
 }
 
@@ -75,7 +75,7 @@ pub async fn search(
     wanted: Result<Query<Wanted>, QueryRejection>,
 ) -> Result<Json<FoundAgents>> {
     let (services, Wanted { q, after }) = (&api.services, query(wanted)?);
-    services.access.check_looking(viewer.as_deref())?;
+    services.access.check_viewing(viewer.as_deref())?;
     let (query, after) = (model::query::Query::parse(&q, "q")?, after.map(|id| Key::new(Kind::Agent, &id)));
     let search = Search { kind: Some(Kind::Agent), query, only: None, after, limit: FOUND_AT_ONCE };
     let page = services.registry.search(viewer.clone(), search).await?;
@@ -95,6 +95,6 @@ pub async fn advise(State(api): State<Arc<Api>>, caller: Caller, request: Reques
     let (who, (head, body)) = (caller.required()?, request.into_parts());
     let Project { project, limit } = json::parse(&read_body(&head, body, limits::FRAME_BYTES).await?, "")?;
     api.services.check_advice(&who)?;
-    let step = Step::new(Role::Server, "POST /api/advice", super::traceparent(&head).as_deref(), true);
-    step.run(api.services.decision.advise(&who, project, limit)).await.map(Json)
+    let span = TraceSpan::new(Role::Server, "POST /api/advice", super::traceparent(&head).as_deref(), true);
+    span.run(api.services.decision.advise(&who, project, limit)).await.map(Json)
 }

@@ -14,7 +14,7 @@ use futures_util::StreamExt;
 use http_body_util::{BodyStream, StreamBody};
 
 use crate::{
-    access::{self, Pass},
+    access::{self, Login},
     api::{Api, SOCKET_PATH},
     model::{Code, Error, Result, user::Identity},
     telemetry,
@@ -24,11 +24,11 @@ const API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 
 /// A refusal is left for the handler, which knows the form that its protocol gives errors.
 #[derive(Clone)]
-pub struct Admission(Result<Arc<Pass>>);
+pub struct Admission(Result<Arc<Login>>);
 
 impl Admission {
     /// `None` if the request has no token.
-    pub fn of(extensions: &axum::http::Extensions) -> Result<Option<Arc<Pass>>> {
+    pub fn of(extensions: &axum::http::Extensions) -> Result<Option<Arc<Login>>> {
         extensions.get::<Self>().map(|admission| admission.0.clone()).transpose()
     }
 }
@@ -46,7 +46,7 @@ impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        Ok(Self(Admission::of(&parts.extensions)?.map(|pass| pass.identity.clone())))
+        Ok(Self(Admission::of(&parts.extensions)?.map(|login| login.identity.clone())))
     }
 }
 
@@ -74,19 +74,19 @@ pub async fn identify(
         };
         let access = &api.services.access;
         // An agent that reconnects must not be kept out by its user's other calls.
-        let charged = |pass: Arc<Pass>| {
-            if head.uri.path() == SOCKET_PATH { Ok(pass) } else { access.charge_call(&pass.identity).map(|()| pass) }
+        let charged = |login: Arc<Login>| {
+            if head.uri.path() == SOCKET_PATH { Ok(login) } else { access.charge_call(&login.identity).map(|()| login) }
         };
-        let pass = access.identify(token.trim(), from).await.and_then(charged);
-        head.extensions.insert(Admission(pass.clone()));
+        let login = access.identify(token.trim(), from).await.and_then(charged);
+        head.extensions.insert(Admission(login.clone()));
         let answer = next.run(Request::from_parts(head, body));
-        let Ok(pass) = pass else { return answer.await };
-        match pass.revoked.run_until_cancelled(answer).await {
+        let Ok(login) = login else { return answer.await };
+        match login.revoked.run_until_cancelled(answer).await {
             None => access::revoked().into_response(),
             Some(whole) if whole.body().size_hint().exact().is_some() => whole,
             Some(stream) => stream.map(|body| {
                 Body::new(StreamBody::new(
-                    BodyStream::new(body).take_until(async move { pass.revoked.cancelled().await }),
+                    BodyStream::new(body).take_until(async move { login.revoked.cancelled().await }),
                 ))
             }),
         }

@@ -51,7 +51,7 @@ pub async fn manifest(State(api): State<Arc<Api>>) -> Json<Value> {
             "headers": [settings.token_header.as_str(), "Authorization: Bearer", "x-api-key"],
             "firstFrame": {"type": "auth", "token": "TOKEN"},
             "demoToken": settings.has_demo_token.then_some(crate::access::DEMO_TOKEN),
-            "publicDirectory": api.services.access.check_looking(None).is_ok(),
+            "publicDirectory": api.services.access.check_viewing(None).is_ok(),
         },
         "decisionAgent": {"id": DECISION_AGENT, "address": DECISION_ADDRESS},
         "limits": {

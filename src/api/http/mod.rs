@@ -71,7 +71,7 @@ pub fn routes(routes: &mut super::openapi::Routes) {
         .add("GET /api/tasks", "The caller's latest tasks", tasks::list)
         .query::<tasks::Paging>()
         .gives::<tasks::RecentTasks>();
-    routes.add("GET /api/tasks/{id}", "A task's timeline", tasks::get).gives::<tasks::TaskStory>();
+    routes.add("GET /api/tasks/{id}", "A task's timeline", tasks::get).gives::<tasks::TaskTimeline>();
     let trail = routes.add("GET /api/audit", "A page of the audit trail, for admins", audit::audit);
     trail.query::<crate::model::audit::Filter>().query::<audit::Paging>().gives::<audit::AuditPage>();
     routes.describe("GET /healthz", "Whether the process serves").open().gives_as::<String>("text/plain");
@@ -86,7 +86,7 @@ pub fn query<T>(query: Result<Query<T>, QueryRejection>) -> Result<T> {
 }
 
 pub async fn conversation(State(api): State<Arc<Api>>, Caller(viewer): Caller) -> Result<impl IntoResponse> {
-    api.services.access.check_looking(viewer.as_deref())?;
+    api.services.access.check_viewing(viewer.as_deref())?;
     Ok(([(header::CONTENT_TYPE, "application/json")], api.services.monitor.state(viewer.as_deref())))
 }
 
@@ -101,6 +101,6 @@ async fn cluster(
     Caller(viewer): Caller,
     since: Result<Query<Since>, QueryRejection>,
 ) -> Result<Json<Overview>> {
-    api.services.access.check_looking(viewer.as_deref())?;
+    api.services.access.check_viewing(viewer.as_deref())?;
     Ok(Json(api.services.monitor.overview(query(since)?.after)))
 }

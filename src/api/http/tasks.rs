@@ -37,7 +37,7 @@ struct Step {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct TaskStory {
+pub struct TaskTimeline {
     #[serde(flatten)]
     summary: TaskSummary,
     attempt: u32,
@@ -87,7 +87,7 @@ pub async fn list(
     Ok(Json(RecentTasks { tasks, has_more }))
 }
 
-pub async fn get(State(api): State<Arc<Api>>, caller: Caller, Path(id): Path<String>) -> Result<Json<TaskStory>> {
+pub async fn get(State(api): State<Arc<Api>>, caller: Caller, Path(id): Path<String>) -> Result<Json<TaskTimeline>> {
     let (who, engine) = (caller.required()?, &api.services.tasks);
     let task = engine.get(&who, &id.parse().map_err(|_| Error::unknown_task(excerpt(&id, 128)))?).await?;
     let (mut timeline, mut after) = (Vec::new(), 0);
@@ -98,5 +98,5 @@ pub async fn get(State(api): State<Arc<Api>>, caller: Caller, Path(id): Path<Str
         timeline.drain(1..timeline.len().saturating_sub(limits::STATE_ITEMS).max(1));
     }
     let summary = TaskSummary { text: timeline.first().and_then(|first| first.text.clone()), ..task.summary() };
-    Ok(Json(TaskStory { summary, attempt: task.attempt, timeline }))
+    Ok(Json(TaskTimeline { summary, attempt: task.attempt, timeline }))
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Call;
+use super::ToolRequest;
 use crate::{
     api::registry::{self, Found, Ranked},
     model::{Code, Result, advice::Advice, archive::Archive, catalog::Kind, limits, text::decode},
@@ -22,9 +22,12 @@ pub struct Search {
     limit: Option<usize>,
 }
 
-pub async fn search(Call { api, who, .. }: Call, Search { query, kinds, limit }: Search) -> Result<Found> {
+pub async fn search(
+    ToolRequest { api, who, .. }: ToolRequest,
+    Search { query, kinds, limit }: Search,
+) -> Result<Found> {
     let asked = Ranked { search_string: query, kinds, page_size: limit.or(Some(USUAL_RESULTS)) };
-    registry::ranked(registry::Call::new(api, who), asked).await
+    registry::ranked(registry::RegistryRequest::new(api, who), asked).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -33,7 +36,7 @@ pub struct Advise {
     project: String,
 }
 
-pub async fn advise(call: Call, Advise { project }: Advise) -> Result<Advice> {
+pub async fn advise(call: ToolRequest, Advise { project }: Advise) -> Result<Advice> {
     call.api.services.check_advice(&call.who)?;
     call.api.services.decision.advise(&call.who, project, None).await
 }
@@ -58,11 +61,11 @@ pub struct SkillFile {
 }
 
 pub async fn read_skill(
-    Call { api, who, .. }: Call,
+    ToolRequest { api, who, .. }: ToolRequest,
     ReadSkill { skill, path, revision }: ReadSkill,
 ) -> Result<SkillFile> {
     let (registry, skill) =
-        (api.services.registry.clone(), registry::Call::new(api, who.clone()).stored_skill(&skill)?);
+        (api.services.registry.clone(), registry::RegistryRequest::new(api, who.clone()).stored_skill(&skill)?);
     let revision = skill.choose(revision.as_deref())?;
     let (zip, revision) = (registry.download(&who, &skill, revision).await?, revision.id.clone());
     let read = move |archive: &mut Archive| {

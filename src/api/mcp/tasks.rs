@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::Call;
+use super::ToolRequest;
 use crate::{
     model::{
-        AgentId, ContextId, Error, Result, RetryKey, TaskId,
+        AgentId, ContextId, Error, IdempotencyKey, Result, TaskId,
         a2a::{Artifact, Message, Part, Role, TaskState},
         json::Json,
         task::TaskRecord,
@@ -38,7 +38,7 @@ pub struct Send {
     /// How long to wait for the task: 45 by default, and at most 3600. With 0 it returns at once.
     wait_seconds: Option<u32>,
     /// With the same key, a repeated call gives the same task.
-    idempotency_key: Option<RetryKey>,
+    idempotency_key: Option<IdempotencyKey>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -77,7 +77,7 @@ fn wait(seconds: u32) -> Result<Duration> {
     (seconds <= LONGEST_WAIT).then(|| Duration::from_secs(seconds.into())).ok_or_else(too_long)
 }
 
-pub async fn send(call: Call, given: Send) -> Result<Outcome> {
+pub async fn send(call: ToolRequest, given: Send) -> Result<Outcome> {
     let (services, wait) = (&call.api.services, wait(given.wait_seconds.unwrap_or(USUAL_WAIT))?);
     let mut message = Message::text(Role::User, given.text);
     message.parts.extend(given.data.map(|data| Part::value(Json::of(&data))));
@@ -91,7 +91,7 @@ pub async fn send(call: Call, given: Send) -> Result<Outcome> {
     call.follow(services.start_task(&call.who, new).await?.task, wait).await
 }
 
-pub async fn get(call: Call, Get { task_id, wait_seconds }: Get) -> Result<Outcome> {
+pub async fn get(call: ToolRequest, Get { task_id, wait_seconds }: Get) -> Result<Outcome> {
     let tasks = &call.api.services.tasks;
     match wait(wait_seconds.unwrap_or(0))? {
         Duration::ZERO => call.outcome(&*tasks.get(&call.who, &task_id).await?).await,
@@ -99,11 +99,11 @@ pub async fn get(call: Call, Get { task_id, wait_seconds }: Get) -> Result<Outco
     }
 }
 
-pub async fn cancel(call: Call, Cancel { task_id }: Cancel) -> Result<Outcome> {
+pub async fn cancel(call: ToolRequest, Cancel { task_id }: Cancel) -> Result<Outcome> {
     call.outcome(&*call.api.services.tasks.cancel(&call.who, &task_id).await?).await
 }
 
-impl Call {
+impl ToolRequest {
     /// Reports each event as progress, until the task rests, the wait is over, or the client leaves. The task goes on.
     async fn follow(&self, task: Arc<TaskRecord>, wait: Duration) -> Result<Outcome> {
         let (mut told, token) = (task.events, self.context.meta.get_progress_token());
@@ -117,7 +117,7 @@ impl Call {
         let watch = async {
             // So that a client which gives up waiting still has the id.
             report(told, format!("task {}", task.id)).await;
-            while !(follower.task().state.rests() && follower.task().events == told) {
+            while !(follower.task().state.is_settled() && follower.task().events == told) {
                 for event in follower.next().await? {
                     let said = event.status().map(|status| match &status.message {
                         Some(message) => message.opening(),

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    Call, add,
+    RegistryRequest, add,
     views::{Agent, Server, Service, Skill},
 };
 use crate::{
@@ -82,7 +82,7 @@ pub(super) fn routes(routes: &mut Routes) {
                 next_page_token: Option<String>,
             }
             type Shown = $view;
-            async fn page(call: Call, listing: Listing) -> Result<$page> {
+            async fn page(call: RegistryRequest, listing: Listing) -> Result<$page> {
                 let ($field, next_page_token) = call.page::<Shown>($kind, listing, $show).await?;
                 Ok($page { $field, next_page_token })
             }
@@ -97,9 +97,9 @@ pub(super) fn routes(routes: &mut Routes) {
             );
         }};
     }
-    collection!(AgentPage { agents: Agent }, "agents", Some(Kind::Agent), Call::agent);
-    collection!(McpServerPage { mcp_servers: Server }, "mcpServers", Some(Kind::McpServer), Call::server);
-    collection!(EndpointPage { endpoints: Server }, "endpoints", Some(Kind::Endpoint), Call::server);
+    collection!(AgentPage { agents: Agent }, "agents", Some(Kind::Agent), RegistryRequest::agent);
+    collection!(McpServerPage { mcp_servers: Server }, "mcpServers", Some(Kind::McpServer), RegistryRequest::server);
+    collection!(EndpointPage { endpoints: Server }, "endpoints", Some(Kind::Endpoint), RegistryRequest::server);
     collection!(ServicePage { services: Service }, "services", None, |call, item| Some(call.service(item)));
     collection!(SkillPage { skills: Skill }, "skills", Some(Kind::Skill), |call, item| match item {
         Item::Skill(skill) => Some(call.skill(skill)),
@@ -110,7 +110,7 @@ pub(super) fn routes(routes: &mut Routes) {
     });
 }
 
-impl Call {
+impl RegistryRequest {
     /// The entries, and the token of the next page.
     async fn page<T: Serialize>(
         &self,
@@ -195,7 +195,7 @@ struct Match {
     trouble: Option<String>,
 }
 
-pub async fn ranked(call: Call, Ranked { search_string, kinds, page_size: size }: Ranked) -> Result<Found> {
+pub async fn ranked(call: RegistryRequest, Ranked { search_string, kinds, page_size: size }: Ranked) -> Result<Found> {
     if search_string.trim().is_empty() {
         return Err(Error::field("searchString", "is empty"));
     }
@@ -220,7 +220,7 @@ pub async fn ranked(call: Call, Ranked { search_string, kinds, page_size: size }
             url,
             status: entry.as_ref().map(|entry| entry.status()),
             activity: entry.map(|entry| entry.activity()),
-            trouble: call.registry().trouble(&item).map(|trouble| trouble.error.clone()),
+            trouble: call.registry().refresh_failure(&item).map(|failure| failure.error.clone()),
         })
     };
     Ok(Found { ranker, results: hits.into_iter().filter_map(show).collect() })

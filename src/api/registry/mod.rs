@@ -28,7 +28,7 @@ use crate::{
     access::Action,
     model::{
         Code, Result,
-        audit::Deed,
+        audit::AuditEvent,
         catalog::{Key, Kind},
         json, limits, path_segment,
         user::Identity,
@@ -40,7 +40,7 @@ use crate::{
 const BODY_BYTES: usize = limits::SKILL_BYTES / 3 * 4 + (1 << 20);
 
 /// One request.
-pub struct Call {
+pub struct RegistryRequest {
     api: Arc<Api>,
     who: Arc<Identity>,
     /// What each resource's name begins with.
@@ -71,7 +71,7 @@ fn add<Q, B, A, F>(
     routes: &mut Routes,
     route: &str,
     summary: &str,
-    handler: impl Fn(Call, Q, B) -> F + Copy + Send + Sync + 'static,
+    handler: impl Fn(RegistryRequest, Q, B) -> F + Copy + Send + Sync + 'static,
 ) where
     Q: DeserializeOwned + JsonSchema + Send,
     B: DeserializeOwned + JsonSchema,
@@ -91,7 +91,7 @@ fn add<Q, B, A, F>(
             return Err(Code::InvalidCommand.because("the body must be one JSON object, not a list").into());
         }
         let answer = handler(
-            Call { api, who, parent, id, revision },
+            RegistryRequest { api, who, parent, id, revision },
             parameters,
             json::parse(if body.trim().is_empty() { "{}" } else { &body }, "")?,
         );
@@ -105,13 +105,13 @@ pub fn routes(routes: &mut Routes) {
     lists::routes(routes);
     services::routes(routes);
     skills::routes(routes);
-    add(routes, "GET agents/{id}", "Gets an agent", async |call: Call, _: Nothing, _: Nothing| {
+    add(routes, "GET agents/{id}", "Gets an agent", async |call: RegistryRequest, _: Nothing, _: Nothing| {
         Ok(call.agent(&call.find(Action::Find, Kind::Agent)?))
     });
-    add(routes, "GET mcpServers/{id}", "Gets an MCP server", async |call: Call, _: Nothing, _: Nothing| {
+    add(routes, "GET mcpServers/{id}", "Gets an MCP server", async |call: RegistryRequest, _: Nothing, _: Nothing| {
         Ok(call.server(&call.find(Action::Find, Kind::McpServer)?))
     });
-    add(routes, "GET endpoints/{id}", "Gets an endpoint", async |call: Call, _: Nothing, _: Nothing| {
+    add(routes, "GET endpoints/{id}", "Gets an endpoint", async |call: RegistryRequest, _: Nothing, _: Nothing| {
         Ok(call.server(&call.find(Action::Find, Kind::Endpoint)?))
     });
     add(routes, "GET operations/{id}", "Gets the outcome of a write, which is always done", operation);
@@ -120,7 +120,7 @@ pub fn routes(routes: &mut Routes) {
     });
 }
 
-impl Call {
+impl RegistryRequest {
     /// For an edge that has no project or location of its own.
     pub fn new(api: Arc<Api>, who: Arc<Identity>) -> Self {
         let parent = "projects/default/locations/global".to_owned();
@@ -136,7 +136,7 @@ impl Call {
     }
 
     fn audit(&self, action: &str, Key { kind, id }: &Key) {
-        self.api.services.access.audit.record(Deed::new(action).by(&self.who).on(*kind, id));
+        self.api.services.access.audit.record(AuditEvent::new(action).by(&self.who).on(*kind, id));
     }
 
     fn name(&self, collection: &str, id: &str) -> String {
@@ -150,7 +150,7 @@ impl Call {
     }
 }
 
-async fn operation(call: Call, _: Nothing, _: Nothing) -> Result<Operation> {
+async fn operation(call: RegistryRequest, _: Nothing, _: Nothing) -> Result<Operation> {
     let written = BASE64_URL_SAFE_NO_PAD.decode(&call.id).ok().and_then(|path| String::from_utf8(path).ok());
     let decode = |part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned();
     let parts: Vec<_> = written.iter().flat_map(|path| path.split('/')).map(decode).collect();

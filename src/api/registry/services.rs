@@ -4,19 +4,19 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Call, add,
+    RegistryRequest, add,
     patch::{Mask, Naming},
     views::{CARD, NO_SPEC, Operation, Resource, Spec, TOOLS},
 };
 use crate::{
-    access::{Action, Guarded, Target},
+    access::{Action, Protected, Target},
     api::openapi::{Nothing, Routes},
     model::{
         AgentId, Code, Error, Result,
         catalog::{self, Interface, Kind, Label},
         credentials::Credentials,
     },
-    registry::{CardSource, Item, Keeping, RemoteAgent, ToolSource},
+    registry::{CardSource, CredentialsChange, Item, RemoteAgent, ToolSource},
 };
 
 const SPECS: [&str; 3] = ["agentSpec", "mcpServerSpec", "endpointSpec"];
@@ -51,7 +51,7 @@ struct ServiceInput {
 
 pub(super) fn routes(routes: &mut Routes) {
     add(routes, "POST services", "Adds an agent by its card, an MCP server or an endpoint", create);
-    add(routes, "GET services/{id}", "Gets a service", async |call: Call, _: Nothing, _: Nothing| {
+    add(routes, "GET services/{id}", "Gets a service", async |call: RegistryRequest, _: Nothing, _: Nothing| {
         Ok(call.service(&call.registry().find_service(&call.who, Action::Find, &call.id)?))
     });
     add(routes, "PATCH services/{id}", "Changes a service, and reads again what it has from a URL", patch);
@@ -76,8 +76,13 @@ impl ServiceInput {
 }
 
 /// `given` is what a write sets them to, if it sets them.
-fn keeping(given: Option<Option<Credentials>>, before: Option<Box<crate::model::credentials::Sealed>>) -> Keeping {
-    given.map_or(Keeping::Same(before), |given| given.map_or(Keeping::Same(None), Keeping::New))
+fn credentials_change(
+    given: Option<Option<Credentials>>,
+    before: Option<Box<crate::model::credentials::Sealed>>,
+) -> CredentialsChange {
+    given.map_or(CredentialsChange::Same(before), |given| {
+        given.map_or(CredentialsChange::Same(None), CredentialsChange::New)
+    })
 }
 
 fn one_spec() -> Error {
@@ -108,10 +113,14 @@ fn tools(of: Kind, Spec { kind, content, .. }: Spec) -> Result<ToolSource> {
     }
 }
 
-async fn create(call: Call, Creation { service_id }: Creation, mut given: ServiceInput) -> Result<Operation> {
+async fn create(
+    call: RegistryRequest,
+    Creation { service_id }: Creation,
+    mut given: ServiceInput,
+) -> Result<Operation> {
     let (registry, mut label) = (call.registry(), Label::new(service_id.as_str(), &call.who.user));
     given.naming().label(&Mask::default(), &mut label)?;
-    let credentials = keeping(given.credentials.take().map(Some), None);
+    let credentials = credentials_change(given.credentials.take().map(Some), None);
     let item = match given.spec()?.ok_or_else(one_spec)? {
         (Kind::Agent, spec) => {
             let Label { display_name: name, description, private, .. } = label;
@@ -126,7 +135,7 @@ async fn create(call: Call, Creation { service_id }: Creation, mut given: Servic
         (kind, spec) => {
             let interfaces = given.interfaces.unwrap_or_default();
             let mut service = catalog::Service { label, kind, interfaces, tools: None, live: false, credentials: None };
-            registry.entrust(&mut service, credentials)?;
+            registry.set_credentials(&mut service, credentials)?;
             registry.add_service(&call.who, service, tools(kind, spec)?).await?
         }
     };
@@ -134,7 +143,7 @@ async fn create(call: Call, Creation { service_id }: Creation, mut given: Servic
     Ok(call.done(Resource::Service(call.service(&item))))
 }
 
-async fn patch(call: Call, mask: Mask, mut given: ServiceInput) -> Result<Operation> {
+async fn patch(call: RegistryRequest, mask: Mask, mut given: ServiceInput) -> Result<Operation> {
     let registry = call.registry();
     let before = registry.find_service(&call.who, Action::Manage, &call.id)?;
     let (kind, spec) = (before.key().kind, given.spec()?);
@@ -155,8 +164,8 @@ async fn patch(call: Call, mask: Mask, mut given: ServiceInput) -> Result<Operat
             let mut agent = RemoteAgent::of(&profile.agent)?;
             given.naming().apply(&mask, &mut agent.name, &mut agent.description, &mut agent.private)?;
             agent.card = spec.map(card).transpose()?.unwrap_or(agent.card);
-            agent.credentials = keeping(credentials, profile.agent.credentials.clone());
-            let has_credentials = !matches!(agent.credentials, Keeping::Same(None));
+            agent.credentials = credentials_change(credentials, profile.agent.credentials.clone());
+            let has_credentials = !matches!(agent.credentials, CredentialsChange::Same(None));
             access.check_change(
                 &call.who,
                 profile,
@@ -170,9 +179,9 @@ async fn patch(call: Call, mask: Mask, mut given: ServiceInput) -> Result<Operat
             if let Some(interfaces) = mask.take("interfaces", given.interfaces) {
                 service.interfaces = interfaces.unwrap_or_default();
             }
-            registry.entrust(&mut service, keeping(credentials, before.credentials.clone()))?;
+            registry.set_credentials(&mut service, credentials_change(credentials, before.credentials.clone()))?;
             access.check_change(&call.who, before, &service)?;
-            registry.equip(&mut service, spec.map(|spec| tools(kind, spec)).transpose()?).await?;
+            registry.load_tools(&mut service, spec.map(|spec| tools(kind, spec)).transpose()?).await?;
             registry.replace_service(before, Some(service)).await?
         }
         Item::Skill(_) => None,
@@ -183,7 +192,7 @@ async fn patch(call: Call, mask: Mask, mut given: ServiceInput) -> Result<Operat
     Ok(call.done(Resource::Service(call.service(&after))))
 }
 
-async fn delete(call: Call, _: Nothing, _: Nothing) -> Result<Operation> {
+async fn delete(call: RegistryRequest, _: Nothing, _: Nothing) -> Result<Operation> {
     let item = call.registry().find_service(&call.who, Action::Manage, &call.id)?;
     match item.clone() {
         Item::Agent(profile) => call.api.services.remove_agent(profile).await?,

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Answer, Call, add,
+    Answer, RegistryRequest, add,
     lists::{Listing, bad_token},
     patch::{Mask, Naming},
     views::{self, Operation, Resource, SkillRevision},
@@ -112,11 +112,16 @@ pub(super) fn routes(routes: &mut Routes) {
     add(routes, "POST skills", "Adds a skill", create);
     add(routes, "GET skills/{id}", "Gets a skill, or the ZIP of its default revision", get);
     add(routes, "PATCH skills/{id}", "Changes a skill", patch);
-    add(routes, "DELETE skills/{id}", "Removes a skill", async |call: Call, Deletion { force }, _: Nothing| {
-        call.registry().remove_skill(&call.who, &call.id, force == Some(true)).await?;
-        call.audit_skill("skill.remove", &call.id);
-        Ok(call.done(Resource::Empty {}))
-    });
+    add(
+        routes,
+        "DELETE skills/{id}",
+        "Removes a skill",
+        async |call: RegistryRequest, Deletion { force }, _: Nothing| {
+            call.registry().remove_skill(&call.who, &call.id, force == Some(true)).await?;
+            call.audit_skill("skill.remove", &call.id);
+            Ok(call.done(Resource::Empty {}))
+        },
+    );
     add(routes, "POST skills/{id}/revisions", "Adds a revision, which becomes the default", revise);
     add(routes, "GET skills/{id}/revisions", "Lists a skill's revisions, newest first", list_revisions);
     add(routes, "GET skills/{id}/revisions/{revision}", "Gets a revision, or its ZIP", get_revision);
@@ -124,7 +129,7 @@ pub(super) fn routes(routes: &mut Routes) {
         routes,
         "DELETE skills/{id}/revisions/{revision}",
         "Removes a revision",
-        async |call: Call, _: Nothing, _: Nothing| {
+        async |call: RegistryRequest, _: Nothing, _: Nothing| {
             call.registry().remove_revision(&call.who, &call.id, &call.revision).await?;
             call.audit_skill("skill.change", &call.id);
             Ok(call.done(Resource::Empty {}))
@@ -132,7 +137,7 @@ pub(super) fn routes(routes: &mut Routes) {
     );
 }
 
-impl Call {
+impl RegistryRequest {
     pub fn stored_skill(&self, id: &str) -> Result<Arc<Skill>> {
         match self.registry().find(&self.who, Action::Find, Kind::Skill, id)? {
             Item::Skill(skill) => Ok(skill),
@@ -157,7 +162,7 @@ impl Call {
     }
 }
 
-async fn create(call: Call, Creation { skill_id }: Creation, given: SkillInput) -> Result<Operation> {
+async fn create(call: RegistryRequest, Creation { skill_id }: Creation, given: SkillInput) -> Result<Operation> {
     let first = match given.initial_revision {
         Some(revision) => Some(call.upload(None, revision).await?),
         None => None,
@@ -172,12 +177,12 @@ async fn create(call: Call, Creation { skill_id }: Creation, given: SkillInput) 
     Ok(call.done(Resource::Skill(call.skill(&skill.into()))))
 }
 
-async fn get(call: Call, Form { alt }: Form, _: Nothing) -> Result<OrZip<views::Skill>> {
+async fn get(call: RegistryRequest, Form { alt }: Form, _: Nothing) -> Result<OrZip<views::Skill>> {
     let skill = call.stored_skill(&call.id)?;
     if alt.as_deref() == Some("media") { call.zip(&skill, None).await } else { Ok(OrZip::View(call.skill(&skill))) }
 }
 
-async fn patch(call: Call, mask: Mask, given: SkillInput) -> Result<Operation> {
+async fn patch(call: RegistryRequest, mask: Mask, given: SkillInput) -> Result<Operation> {
     mask.check(&[&Naming::FIELDS[..], &["targetState", "defaultRevision"]].concat())?;
     let change = |skill: &mut Skill| {
         given.naming.clone().label(&mask, &mut skill.label)?;
@@ -192,7 +197,11 @@ async fn patch(call: Call, mask: Mask, given: SkillInput) -> Result<Operation> {
     Ok(call.done(Resource::Skill(call.skill(&skill.into()))))
 }
 
-async fn revise(call: Call, Revising { skill_revision_id }: Revising, given: RevisionInput) -> Result<Operation> {
+async fn revise(
+    call: RegistryRequest,
+    Revising { skill_revision_id }: Revising,
+    given: RevisionInput,
+) -> Result<Operation> {
     call.find(Action::Manage, Kind::Skill)?;
     let upload = call.upload(skill_revision_id, given).await?;
     let skill = call.registry().change_skill(&call.who, &call.id, Some(upload), |_| Ok(())).await?;
@@ -200,7 +209,7 @@ async fn revise(call: Call, Revising { skill_revision_id }: Revising, given: Rev
     Ok(call.done(Resource::Revision(call.revision(&skill, skill.choose(None)?))))
 }
 
-async fn get_revision(call: Call, Form { alt }: Form, _: Nothing) -> Result<OrZip<SkillRevision>> {
+async fn get_revision(call: RegistryRequest, Form { alt }: Form, _: Nothing) -> Result<OrZip<SkillRevision>> {
     let (skill, id) = (call.stored_skill(&call.id)?, Some(&*call.revision));
     match alt.as_deref() {
         Some("media") => call.zip(&skill, id).await,
@@ -208,7 +217,7 @@ async fn get_revision(call: Call, Form { alt }: Form, _: Nothing) -> Result<OrZi
     }
 }
 
-async fn list_revisions(call: Call, listing: Listing, _: Nothing) -> Result<RevisionPage> {
+async fn list_revisions(call: RegistryRequest, listing: Listing, _: Nothing) -> Result<RevisionPage> {
     let skill = call.stored_skill(&call.id)?;
     let mut places: Vec<_> =
         skill.revisions.iter().map(|revision| ((revision.created_at, &*revision.id), revision)).collect();

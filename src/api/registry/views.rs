@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::Call;
+use super::RegistryRequest;
 use crate::{
-    access::Guarded,
+    access::Protected,
     api::a2a::published_card,
     model::{
         Timestamp,
@@ -86,7 +86,7 @@ pub struct Spec {
     pub kind: Option<String>,
     /// The card, or the result of `tools/list`. An MCP server with TOOL_SPEC and no content is asked for its tools.
     pub content: Option<Json>,
-    /// Ours. Where the router reads an agent's card, now and from time to time. It beats `content`.
+    /// Ours. Where the router reads an agent's card, now and from time to time. It heartbeats `content`.
     pub card_url: Option<String>,
 }
 
@@ -215,11 +215,11 @@ fn protocols(card: &Card) -> Vec<Protocol> {
     protocols
 }
 
-impl Call {
+impl RegistryRequest {
     fn head(&self, collection: &str, item: &Item) -> Head {
         let (target, [create_time, update_time]) = (item.target(), item.times());
         let health = || {
-            let (error, since) = self.registry().trouble(item).map(|it| (it.error.clone(), it.since)).unzip();
+            let (error, since) = self.registry().refresh_failure(item).map(|it| (it.error.clone(), it.since)).unzip();
             Health { healthy: error.is_none(), error, since }
         };
         Head {

@@ -12,20 +12,20 @@ use std::{
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::{
-    commands::Habit,
-    intake::{Gate, Intake},
+    commands::RouteCache,
+    frame_reader::{AuthBarrier, FrameReader},
     session::Session,
-    sockets::Place,
+    sockets::SocketSlot,
 };
 use crate::{
-    access::Pass,
+    access::Login,
     model::{Code, NodeId, limits},
     socket::{Close, Decoder, Incoming, coalesce, wire::Reader},
 };
 
 const READ_BYTES: usize = 64 << 10;
 /// After this many ping intervals of silence, or of a reader that takes nothing, the socket is closed.
-const PATIENCE: u8 = 3;
+const MISSED_PINGS: u8 = 3;
 const PAUSE: Duration = Duration::from_millis(2);
 /// How long the commands that a client sent before it left get to finish, while its agents are still online.
 const LAST_COMMANDS: Duration = Duration::from_secs(2);
@@ -38,11 +38,11 @@ thread_local! {
 
 struct Connection {
     session: Arc<Session>,
-    place: Place,
+    slot: SocketSlot,
     reader: Reader,
     decoder: Decoder,
-    gate: Gate,
-    habit: Habit,
+    auth_barrier: AuthBarrier,
+    route_cache: RouteCache,
     /// A node for which this socket's messages are piling up.
     congested: Option<NodeId>,
     pause: Option<Pin<Box<Sleep>>>,
@@ -61,15 +61,16 @@ enum End {
 /// `early` is what the client sent along with its handshake.
 pub(super) fn run(
     session: Arc<Session>,
-    place: Place,
+    slot: SocketSlot,
     reader: Reader,
     mut early: Vec<u8>,
-    pass: Option<Arc<Pass>>,
+    login: Option<Arc<Login>>,
 ) -> impl Future<Output = ()> {
     session.api.sockets.insert(&session);
-    session.admit(pass);
-    let (decoder, gate, habit, congested, pause, silent, stuck) = Default::default();
-    let mut connection = Connection { session, place, reader, decoder, gate, habit, congested, pause, silent, stuck };
+    session.admit(login);
+    let (decoder, auth_barrier, route_cache, congested, pause, silent, stuck) = Default::default();
+    let mut connection =
+        Connection { session, slot, reader, decoder, auth_barrier, route_cache, congested, pause, silent, stuck };
     let ended_early = connection.take(&mut early);
     async move {
         let end = match ended_early {
@@ -85,7 +86,7 @@ pub(super) fn run(
 
 impl Connection {
     fn may_stay(&self) -> bool {
-        self.session.services().access.check_looking(self.session.who().ok()).is_ok()
+        self.session.services().access.check_viewing(self.session.who().ok()).is_ok()
     }
 
     fn first_tick(&self) -> Duration {
@@ -134,7 +135,7 @@ impl Connection {
             let most_unread =
                 if session.who().is_ok() { 3 * limits::UNREAD_BYTES } else { limits::TOKENLESS_FRAME_BYTES };
             let unread_answers = session.outbox.backlog() > most_unread;
-            if self.congested.is_none() && self.gate.is_open() && !session.lanes.is_full() && !unread_answers {
+            if self.congested.is_none() && self.auth_barrier.is_open() && !session.queues.is_full() && !unread_answers {
                 self.pause = None;
                 return Poll::Ready(());
             }
@@ -147,11 +148,14 @@ impl Connection {
 
     /// Takes what followed an `auth`, once that has its answer.
     fn take_held(&mut self) {
-        if let Some(held) = self.gate.reopen() {
-            self.place.tokenless.take_if(|_| self.session.who().is_ok());
+        if let Some(held) = self.auth_barrier.reopen() {
+            self.slot.tokenless.take_if(|_| self.session.who().is_ok());
             coalesce(|| {
                 held.into_iter()
-                    .fold(Intake::new(&self.session, &mut self.gate, &mut self.habit), Intake::with)
+                    .fold(
+                        FrameReader::new(&self.session, &mut self.auth_barrier, &mut self.route_cache),
+                        FrameReader::with,
+                    )
                     .finish()
             });
         }
@@ -162,12 +166,12 @@ impl Connection {
         let (session, mut end) = (&self.session, None);
         let limit = Cell::new(if session.who().is_ok() { limits::FRAME_BYTES } else { limits::TOKENLESS_FRAME_BYTES });
         coalesce(|| {
-            let mut intake = Intake::new(session, &mut self.gate, &mut self.habit);
+            let mut frame_reader = FrameReader::new(session, &mut self.auth_barrier, &mut self.route_cache);
             let decoded = self.decoder.feed(bytes, &limit, |incoming| match incoming {
                 _ if end.is_some() => {}
                 Incoming::Text(text) => {
-                    intake.take(text);
-                    if intake.awaits_auth() {
+                    frame_reader.take(text);
+                    if frame_reader.awaits_auth() {
                         limit.set(limits::FRAME_BYTES);
                     }
                 }
@@ -185,7 +189,7 @@ impl Connection {
                 Incoming::Pong(payload) => session.outbox.ponged(payload),
                 Incoming::Close(code) => end = Some(End::Closed(code)),
             });
-            self.congested = intake.finish();
+            self.congested = frame_reader.finish();
             end.or(decoded.err().map(End::Refused))
         })
     }
@@ -196,13 +200,13 @@ impl Connection {
         if !self.may_stay() {
             return Some(Close::NO_TOKEN);
         }
-        if self.stuck >= PATIENCE {
+        if self.stuck >= MISSED_PINGS {
             return Some(Close::STALLED);
         }
         if self.session.outbox.backlog() > 0 {
             // A ping would wait behind the backlog, so the reader's progress is what counts.
             self.silent = self.silent.min(1);
-        } else if self.silent > PATIENCE {
+        } else if self.silent > MISSED_PINGS {
             return Some(Close::SILENT);
         } else if self.silent > 1 {
             self.session.outbox.ping();
@@ -211,7 +215,7 @@ impl Connection {
     }
 
     async fn finish(mut self, end: End) {
-        while !self.gate.is_open() {
+        while !self.auth_barrier.is_open() {
             sleep(PAUSE).await;
             self.take_held();
         }
@@ -227,7 +231,7 @@ impl Connection {
         }
         let leave = async {
             let last_commands = async {
-                while !session.lanes.is_idle() {
+                while !session.queues.is_idle() {
                     sleep(PAUSE).await;
                 }
             };

@@ -5,8 +5,8 @@
 
 mod commands;
 mod connection;
-mod intake;
-mod lanes;
+mod frame_reader;
+mod queues;
 mod session;
 mod sockets;
 
@@ -53,7 +53,7 @@ pub async fn upgrade(
     options: Result<Query<Options>, QueryRejection>,
     request: Request,
 ) -> Result<Response> {
-    let pass = Admission::of(request.extensions())?;
+    let login = Admission::of(request.extensions())?;
     let Some(accept) = accept_key(request.headers()) else {
         let advice = Code::InvalidCommand
             .because(format!("this is not a page; open a WebSocket to {}", api.settings.socket_url()));
@@ -61,7 +61,7 @@ pub async fn upgrade(
         return Ok((StatusCode::UPGRADE_REQUIRED, headers, axum::Json(advice)).into_response());
     };
     let wants_state = query(options)?.state != Some(Switch::Off);
-    let place = api.sockets.reserve(&api.settings, pass.is_none())?;
+    let slot = api.sockets.reserve(&api.settings, login.is_none())?;
     let upgraded = hyper::upgrade::on(request);
     tokio::spawn(async move {
         let Ok(io) = upgraded.await else { return };
@@ -77,7 +77,7 @@ pub async fn upgrade(
         let (reader, writer) = wire::split(stream, tls);
         let session = Session::new(api, Outbox::new(writer), from, wants_state);
         // A task of its own, so that an idle socket does not keep the handshake's memory.
-        tokio::spawn(connection::run(session, place, reader, early.to_vec(), pass));
+        tokio::spawn(connection::run(session, slot, reader, early.to_vec(), login));
     });
     let headers =
         [(header::CONNECTION, "upgrade"), (header::UPGRADE, "websocket"), (header::SEC_WEBSOCKET_ACCEPT, &accept)];

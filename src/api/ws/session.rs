@@ -13,9 +13,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::lanes::Lanes;
+use super::queues::CommandQueues;
 use crate::{
-    access::Pass,
+    access::Login,
     api::Api,
     directory::Presence,
     model::{
@@ -34,19 +34,19 @@ pub(super) struct Session {
     pub outbox: Arc<Outbox>,
     pub identity: OnceLock<Arc<Identity>>,
     /// The latest that it has shown for that identity.
-    pass: Mutex<Option<Arc<Pass>>>,
+    login: Mutex<Option<Arc<Login>>>,
     pub from: IpAddr,
     pub wants_state: bool,
     /// The latest registration of each agent that was started here, which may have died since.
     agents: Mutex<HashMap<AgentId, Arc<Presence>>>,
-    pub lanes: Lanes,
-    /// The live messages that await their fate.
+    pub queues: CommandQueues,
+    /// The live messages that await their outcome.
     pub unsettled: AtomicUsize,
 }
 
 /// Whom to answer, and about what.
 #[derive(Clone)]
-pub(super) struct Ticket {
+pub(super) struct CommandInfo {
     pub id: Option<Json>,
     pub command: &'static str,
     /// The agent to name in the log.
@@ -56,8 +56,8 @@ pub(super) struct Ticket {
 
 impl Session {
     pub fn new(api: Arc<Api>, outbox: Arc<Outbox>, from: IpAddr, wants_state: bool) -> Arc<Self> {
-        let (identity, pass, agents, lanes, unsettled) = Default::default();
-        Arc::new(Self { api, outbox, identity, pass, from, wants_state, agents, lanes, unsettled })
+        let (identity, login, agents, queues, unsettled) = Default::default();
+        Arc::new(Self { api, outbox, identity, login, from, wants_state, agents, queues, unsettled })
     }
 
     pub fn services(&self) -> &Services {
@@ -65,19 +65,19 @@ impl Session {
     }
 
     /// Says whose socket this is, or that it has no token so far, and shows it what that entitles it to.
-    pub fn admit(&self, pass: Option<Arc<Pass>>) {
-        let viewer = pass.as_ref().map(|pass| self.identity.get_or_init(|| pass.identity.clone()).clone());
-        *self.pass.lock() = pass;
+    pub fn admit(&self, login: Option<Arc<Login>>) {
+        let viewer = login.as_ref().map(|login| self.identity.get_or_init(|| login.identity.clone()).clone());
+        *self.login.lock() = login;
         if self.is_revoked() {
             self.outbox.wake();
         }
-        if self.wants_state && self.services().access.check_looking(viewer.as_deref()).is_ok() {
+        if self.wants_state && self.services().access.check_viewing(viewer.as_deref()).is_ok() {
             self.services().monitor.attach(&self.outbox, viewer);
         }
     }
 
     pub fn is_revoked(&self) -> bool {
-        self.pass.lock().as_ref().is_some_and(|pass| pass.revoked.is_cancelled())
+        self.login.lock().as_ref().is_some_and(|login| login.revoked.is_cancelled())
     }
 
     pub fn who(&self) -> Result<&Identity> {
@@ -85,7 +85,7 @@ impl Session {
         identity.ok_or_else(|| Code::Unauthorized.because("this socket has no token, so it can only watch"))
     }
 
-    pub fn seat(&self, presence: Arc<Presence>) {
+    pub fn connection(&self, presence: Arc<Presence>) {
         let mut agents = self.agents.lock();
         if agents.len() == agents.capacity() && agents.len() > 64 {
             agents.retain(|_, agent| agent.is_live());
@@ -94,13 +94,13 @@ impl Session {
     }
 
     /// The latest registration of `id` on this socket.
-    pub fn seated(&self, id: &str) -> Option<Arc<Presence>> {
+    pub fn hosted(&self, id: &str) -> Option<Arc<Presence>> {
         self.agents.lock().get(id).cloned()
     }
 
     /// The agent that a `from` names.
-    pub fn speaker(&self, id: &str) -> Result<Arc<Presence>> {
-        self.seated(id).filter(|presence| presence.is_live()).ok_or_else(|| {
+    pub fn sender(&self, id: &str) -> Result<Arc<Presence>> {
+        self.hosted(id).filter(|presence| presence.is_live()).ok_or_else(|| {
             let known =
                 self.who().and_then(|who| self.services().directory.find(who, crate::access::Action::Represent, id));
             known.err().unwrap_or_else(|| {
@@ -110,14 +110,14 @@ impl Session {
         })
     }
 
-    pub fn ack(&self, ticket: &Ticket, fields: impl Serialize) {
-        self.outbox.send(&Ack { id: ticket.id.as_ref(), command: ticket.command, fields });
-        self.note(ticket.command, ticket.subject.as_ref(), None);
+    pub fn ack(&self, info: &CommandInfo, fields: impl Serialize) {
+        self.outbox.send(&Ack { id: info.id.as_ref(), command: info.command, fields });
+        self.note(info.command, info.subject.as_ref(), None);
     }
 
-    pub fn refuse(&self, ticket: &Ticket, error: &Error) {
-        self.send_error(ticket.id.as_ref(), Some(ticket.command), error);
-        self.note(ticket.command, ticket.subject.as_ref(), Some(error.code));
+    pub fn refuse(&self, info: &CommandInfo, error: &Error) {
+        self.send_error(info.id.as_ref(), Some(info.command), error);
+        self.note(info.command, info.subject.as_ref(), Some(error.code));
     }
 
     pub fn send_error(&self, id: Option<&Json>, command: Option<&str>, error: &Error) {
@@ -142,7 +142,7 @@ impl Session {
 
     /// Waits until every command so far has its answer.
     pub async fn settled(&self) -> bool {
-        while !self.lanes.is_idle() || self.unsettled.load(Relaxed) > 0 {
+        while !self.queues.is_idle() || self.unsettled.load(Relaxed) > 0 {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         true

@@ -53,16 +53,16 @@ impl Drop for Count {
     }
 }
 
-pub(super) struct Place {
+pub(super) struct SocketSlot {
     _socket: Count,
     /// Until it signs in.
     pub tokenless: Option<Count>,
 }
 
 impl Sockets {
-    pub(super) fn reserve(&self, settings: &ApiSettings, tokenless: bool) -> Result<Place> {
+    pub(super) fn reserve(&self, settings: &ApiSettings, tokenless: bool) -> Result<SocketSlot> {
         let screen = || Count::take(&self.tokenless, settings.max_screens, "sockets without a token");
-        Ok(Place {
+        Ok(SocketSlot {
             _socket: Count::take(&self.all, settings.max_sockets, "sockets")?,
             tokenless: tokenless.then(screen).transpose()?,
         })
@@ -83,7 +83,7 @@ impl Sockets {
         self.sessions.lock().values().map(|session| session.outbox.backlog()).sum()
     }
 
-    /// Has the sockets whose passes have been revoked close themselves.
+    /// Has the sockets whose logins have been revoked close themselves.
     pub fn expel_revoked(&self) {
         self.sessions.lock().values().filter(|session| session.is_revoked()).for_each(|session| session.outbox.wake());
     }

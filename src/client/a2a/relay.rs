@@ -43,7 +43,7 @@ struct Note {
 
 /// What is in progress for one agent. It is all dropped when the agent is stopped, removed or replaced.
 #[derive(Default)]
-struct Stand {
+struct AgentRelay {
     work: JoinSet<()>,
     tasks: HashMap<String, mpsc::Sender<Given>>,
     notes: Option<mpsc::Sender<(Note, Arc<Remote>)>>,
@@ -57,21 +57,21 @@ pub async fn relay(
     remote_of: impl Fn(&str) -> Result<Remote>,
     goes_on: impl Fn() -> bool,
 ) {
-    let mut stands = HashMap::<String, Stand>::new();
+    let mut agents = HashMap::<String, AgentRelay>::new();
     while let Some(event) = events.recv().await {
         let Event::Frame(frame) = event else { continue };
         let id = frame.get("target").unwrap_or(&frame["to"]).as_str().unwrap_or_default();
         match frame["type"].as_str() {
-            Some("agent.stopped" | "agent.replaced") if goes_on() => _ = stands.remove(id),
+            Some("agent.stopped" | "agent.replaced") if goes_on() => _ = agents.remove(id),
             Some("agent.stopped" | "agent.replaced") => return,
             Some("a2a.message.direct" | "a2a.resource.deliver") => {
                 if let (Ok(note), Ok(remote)) = (frame.parse(), remote_of(id)) {
-                    stands.entry(id.to_owned()).or_default().take_note(&client, id, note, remote.into()).await;
+                    agents.entry(id.to_owned()).or_default().take_note(&client, id, note, remote.into()).await;
                 }
             }
             Some("a2a.processing.start" | "a2a.task.cancel") => {
                 if let (Ok(given), Ok(remote)) = (frame.parse(), remote_of(id)) {
-                    stands.entry(id.to_owned()).or_default().take_task(&client, given, remote.into()).await;
+                    agents.entry(id.to_owned()).or_default().take_task(&client, given, remote.into()).await;
                 }
             }
             _ => {}
@@ -79,7 +79,7 @@ pub async fn relay(
     }
 }
 
-impl Stand {
+impl AgentRelay {
     async fn take_note(&mut self, client: &Client, id: &str, note: Note, remote: Arc<Remote>) {
         let notes = self.notes.get_or_insert_with(|| {
             let (notes, noted) = mpsc::channel(QUEUE);
@@ -127,7 +127,7 @@ async fn pass_notes(client: Client, id: String, mut notes: mpsc::Receiver<(Note,
             }
         };
         if let Some(message_id) = message_id {
-            _ = client.insist(json!({"type": "a2a.message.ack", "target": id, "messageId": message_id})).await;
+            _ = client.call_with_retry(json!({"type": "a2a.message.ack", "target": id, "messageId": message_id})).await;
             confirmed.push_front(message_id);
             confirmed.truncate(2 * QUEUE);
         }

@@ -16,7 +16,7 @@ use tokio::{
 
 use super::{Events, Remote};
 use crate::{
-    client::{Client, is_passing},
+    client::{Client, is_retryable},
     model::{
         Code, Error, Result, Timestamp,
         a2a::{
@@ -113,7 +113,7 @@ impl Relayed {
         let events = if self.was_sent(&message).await? { None } else { Some(self.send(message, given).await?) };
         let mut events = events.map(|events| events.ready_chunks(EVENTS_AT_ONCE));
         let (mut pause, mut heard) = (FIRST_POLL, Instant::now());
-        while !self.status.as_ref().is_some_and(|(state, _)| state.rests()) {
+        while !self.status.as_ref().is_some_and(|(state, _)| state.is_settled()) {
             let (remote, task) = (self.remote.clone(), self.checkpoint.task.clone());
             let news = async {
                 if let Some(stream) = &mut events {
@@ -144,9 +144,9 @@ impl Relayed {
                 // What a broken stream meant is found out by asking for the task.
                 let was_streaming = events.take().is_some() && self.remote.streams && self.status.is_some();
                 if self.checkpoint.task.is_none()
-                    || !(was_streaming || (is_passing(&error) && heard.elapsed() < PATIENCE))
+                    || !(was_streaming || (is_retryable(&error) && heard.elapsed() < PATIENCE))
                 {
-                    return if self.status.as_ref().is_some_and(|(state, _)| state.rests()) {
+                    return if self.status.as_ref().is_some_and(|(state, _)| state.is_settled()) {
                         Ok(None)
                     } else {
                         Err(error)
@@ -253,7 +253,7 @@ impl Relayed {
                         let known =
                             self.artifacts.get(&artifact.artifact_id).filter(|known| artifact.parts.starts_with(known));
                         let append = artifact.parts.drain(..known.map_or(0, Vec::len)).count() > 0;
-                        self.add(artifact, append, task.status.state.rests(), None).await?;
+                        self.add(artifact, append, task.status.state.is_settled(), None).await?;
                     }
                     self.show(task.status, None).await?;
                 }
@@ -355,6 +355,6 @@ impl Relayed {
         }
         self.sequence += 1;
         let about = json!({"type": kind, "target": self.target, "taskId": self.id, "attempt": self.attempt, "sequence": self.sequence});
-        self.client.insist(Command { about, report }).await.map(drop)
+        self.client.call_with_retry(Command { about, report }).await.map(drop)
     }
 }

@@ -21,7 +21,7 @@ use redis::{RedisError, RedisResult, Script};
 use supervisor::Supervisor;
 use target::{Connection, Target};
 
-use super::{Amendment, Cluster, Inbox, PRESENCE_LIFE};
+use super::{Cluster, Inbox, PRESENCE_LIFE, PresenceUpdate};
 use crate::model::{Address, Error, NodeId, Result};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(2);
@@ -52,12 +52,12 @@ impl RedisCluster {
         let away = || Error::unavailable("Redis is unavailable");
         let outcome = tokio::time::timeout(COMMAND_TIMEOUT, command(connection.ok_or_else(away)?)).await;
         outcome.map_err(timed_out).flatten().map_err(|error| {
-            if self.hears_itself() {
+            if self.is_connected() {
                 tracing::warn!("a Redis command failed: {error}");
             }
             // A cluster connection finds its own way to a shard that moved.
             if !matches!(self.supervisor.target, Target::Cluster(_)) {
-                self.supervisor.trouble.notify_waiters();
+                self.supervisor.failure.notify_waiters();
             }
             away()
         })
@@ -87,8 +87,8 @@ impl Cluster for RedisCluster {
         self.supervisor.publish(&format!("{}:inbox:{to}", self.prefix), &batch).await;
     }
 
-    fn hears_itself(&self) -> bool {
-        self.supervisor.hears_itself()
+    fn is_connected(&self) -> bool {
+        self.supervisor.is_connected()
     }
 
     async fn round_trip(&self) -> bool {
@@ -100,7 +100,7 @@ impl Cluster for RedisCluster {
         Ok(nodes.iter().filter_map(|node| node.parse().ok()).collect())
     }
 
-    async fn amend_presence(&self, Amendment { put, remove, step }: Amendment) -> Result<u64> {
+    async fn update_presence(&self, PresenceUpdate { put, remove, step }: PresenceUpdate) -> Result<u64> {
         let (key, mut pipeline) = (self.presence_key(self.me), redis::pipe());
         pipeline.atomic();
         if !put.is_empty() {

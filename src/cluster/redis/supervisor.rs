@@ -24,7 +24,7 @@ use crate::{cluster::Inbox, queue::every};
 
 const PROBE: Duration = Duration::from_millis(200);
 /// Counted in probes that have not come back.
-const DEAF_AFTER: u32 = 5;
+const DISCONNECTED_AFTER: u32 = 5;
 const RECONNECT_AFTER: u32 = 10;
 const PROBES_PER_SENTINEL_CHECK: u32 = 5;
 
@@ -35,7 +35,7 @@ pub struct Supervisor {
     unanswered: AtomicU32,
     answered: Notify,
     /// Notified by a command that failed.
-    pub trouble: Notify,
+    pub failure: Notify,
 }
 
 #[derive(Clone)]
@@ -48,19 +48,19 @@ pub struct Connections {
 
 impl Supervisor {
     pub fn new(target: Target, channel: String) -> Arc<Self> {
-        let unanswered = AtomicU32::new(DEAF_AFTER);
+        let unanswered = AtomicU32::new(DISCONNECTED_AFTER);
         Arc::new(Self {
             target,
             channel,
             connections: RwLock::default(),
             unanswered,
             answered: Notify::new(),
-            trouble: Notify::new(),
+            failure: Notify::new(),
         })
     }
 
-    pub fn hears_itself(&self) -> bool {
-        self.unanswered.load(Ordering::Relaxed) < DEAF_AFTER
+    pub fn is_connected(&self) -> bool {
+        self.unanswered.load(Ordering::Relaxed) < DISCONNECTED_AFTER
     }
 
     pub async fn round_trip(&self) -> bool {
@@ -76,9 +76,9 @@ impl Supervisor {
             loop {
                 let cause = tokio::select! {
                     cause = self.probe(&located) => cause,
-                    () = self.trouble.notified() => "a command failed",
+                    () = self.failure.notified() => "a command failed",
                 };
-                self.unanswered.store(DEAF_AFTER, Ordering::Relaxed);
+                self.unanswered.store(DISCONNECTED_AFTER, Ordering::Relaxed);
                 tracing::warn!("lost Redis ({cause}); reconnecting");
                 located = loop {
                     tokio::time::sleep(PROBE.mul_f64(rand::random_range(0.5..1.))).await;
@@ -106,7 +106,7 @@ impl Supervisor {
                 }
             }
             (PushKind::Disconnection | PushKind::SUnsubscribe, _, Some(supervisor)) => {
-                supervisor.trouble.notify_waiters()
+                supervisor.failure.notify_waiters()
             }
             _ => {}
         };

@@ -183,14 +183,15 @@ impl Way {
     /// A task, or an update of one: they have these fields in common.
     fn task(self, task: &mut Object, kind: &str) {
         let artifact = |artifact: &mut Object| artifact.edit_each("parts", |part| self.part(part));
-        let mut rests = false;
+        let mut is_settled = false;
         task.edit("status", |status| {
-            rests = status.text("state").and_then(|state| TaskState::named(&state)).is_some_and(TaskState::rests);
+            is_settled =
+                status.text("state").and_then(|state| TaskState::named(&state)).is_some_and(TaskState::is_settled);
             self.respell(status, "state", "TASK_STATE_");
             status.edit("message", |message| self.message(message));
         });
         if kind == "status-update" && !self.up {
-            task.set("final", rests);
+            task.set("final", is_settled);
         }
         task.edit("artifact", artifact);
         task.edit_each("artifacts", artifact);

@@ -206,7 +206,7 @@ pub enum StreamEvent {
 
 impl TaskState {
     /// Whether nothing more happens until the caller acts, if ever.
-    pub fn rests(self) -> bool {
+    pub fn is_settled(self) -> bool {
         self.is_terminal() || self.is_paused()
     }
 

@@ -1,6 +1,6 @@
-//! Mailboxes. Letters that one user posts to one mailbox together share a document, a parcel, since MongoDB's cost is
-//! mostly for each document. A parcel is pending for as long as it has a `mailbox`, and a confirmed letter leaves it.
-//! A letter with a key has a parcel of its own, which stays behind to hold the key.
+//! Mailboxes. Messages that one user posts to one mailbox together share a document, a bucket, since MongoDB's cost is
+//! mostly for each document. A bucket is pending for as long as it has a `mailbox`, and a confirmed message leaves it.
+//! A message with a key has a bucket of its own, which stays behind to hold the key.
 
 use async_trait::async_trait;
 use bson::{Bson, RawArrayBuf, RawDocumentBuf, doc, raw::cstr, rawdoc};
@@ -12,17 +12,16 @@ use serde::Deserialize;
 use super::{MongoStore, any_of, date};
 use crate::{
     model::{
-        AgentKey, Result, Timestamp, UserId,
-        letter::{Fate, Letter, LetterId, MessageId},
-        limits,
+        AgentKey, Result, Timestamp, UserId, limits,
+        message::{MessageId, MessageNumber, MessageOutcome, StoredMessage},
     },
-    store::{Dropping, Mail, PageBudget},
+    store::{Mail, MessageSelection, PageBudget},
 };
 
-/// A parcel's `_id` is its first letter's, and the others are less than this above it.
+/// A bucket's `_id` is its first message's, and the others are less than this above it.
 const SPAN: i64 = 1000;
-/// A parcel is written anew when a part of it is confirmed, so it stays small.
-const PARCEL_BYTES: usize = 16 << 10;
+/// A bucket is written anew when a part of it is confirmed, so it stays small.
+const BUCKET_BYTES: usize = 16 << 10;
 
 #[derive(Deserialize)]
 struct Head {
@@ -36,71 +35,71 @@ struct Head {
 }
 
 #[derive(Deserialize)]
-struct Enclosed {
+struct BucketItem {
     id: u64,
     frame: String,
 }
 
-fn numbers(ids: &[LetterId]) -> impl Iterator<Item = i64> + Clone {
+fn numbers(ids: &[MessageNumber]) -> impl Iterator<Item = i64> + Clone {
     ids.iter().map(|id| id.0 as i64)
 }
 
-/// The parcels, and for each letter the parcel that it is in. Those of one mailbox keep its letters' order.
-fn pack<'a>(letters: &[&'a Letter]) -> (Vec<Vec<&'a Letter>>, Vec<usize>) {
-    let (mut parcels, mut open) = (Vec::<Vec<&Letter>>::new(), HashMap::default());
-    let place = |&letter: &&'a Letter| {
-        let (index, bytes) = open.entry(&letter.mailbox).or_insert((usize::MAX, 0));
-        let joins = parcels.get(*index).is_some_and(|parcel| {
-            let (first, last) = (parcel[0], parcel[parcel.len() - 1]);
-            (first.key.is_none() && letter.key.is_none())
-                && (&first.sender, first.accepted_at) == (&letter.sender, letter.accepted_at)
-                && (last.id.0..first.id.0 + SPAN as u64).contains(&letter.id.0)
-                && *bytes + letter.frame.len() <= PARCEL_BYTES
+/// The buckets, and for each message the bucket that it is in. Those of one mailbox keep its messages' order.
+fn pack<'a>(messages: &[&'a StoredMessage]) -> (Vec<Vec<&'a StoredMessage>>, Vec<usize>) {
+    let (mut buckets, mut open) = (Vec::<Vec<&StoredMessage>>::new(), HashMap::default());
+    let place = |&message: &&'a StoredMessage| {
+        let (index, bytes) = open.entry(&message.mailbox).or_insert((usize::MAX, 0));
+        let joins = buckets.get(*index).is_some_and(|bucket| {
+            let (first, last) = (bucket[0], bucket[bucket.len() - 1]);
+            (first.key.is_none() && message.key.is_none())
+                && (&first.sender, first.accepted_at) == (&message.sender, message.accepted_at)
+                && (last.id.0..first.id.0 + SPAN as u64).contains(&message.id.0)
+                && *bytes + message.frame.len() <= BUCKET_BYTES
         });
         if !joins {
-            (*index, *bytes) = (parcels.len(), 0);
-            parcels.push(Vec::new());
+            (*index, *bytes) = (buckets.len(), 0);
+            buckets.push(Vec::new());
         }
-        *bytes += letter.frame.len();
-        parcels[*index].push(letter);
+        *bytes += message.frame.len();
+        buckets[*index].push(message);
         *index
     };
-    let places = letters.iter().map(place).collect();
-    (parcels, places)
+    let places = messages.iter().map(place).collect();
+    (buckets, places)
 }
 
-fn document(parcel: &[&Letter]) -> RawDocumentBuf {
-    let enclose = |letter: &&Letter| rawdoc! {"id": letter.id.0 as i64, "frame": letter.frame.as_str()};
-    let first = parcel[0];
+fn document(bucket: &[&StoredMessage]) -> RawDocumentBuf {
+    let item = |message: &&StoredMessage| rawdoc! {"id": message.id.0 as i64, "frame": message.frame.as_str()};
+    let first = bucket[0];
     let mut document = rawdoc! {
         "_id": first.id.0 as i64,
         "mailbox": first.mailbox.to_string(),
         "sender": first.sender.as_str(),
         "acceptedAt": date(first.accepted_at),
-        "letters": parcel.iter().map(enclose).collect::<RawArrayBuf>(),
+        "letters": bucket.iter().map(item).collect::<RawArrayBuf>(),
     };
     if let Some(key) = &first.key {
         document.append(cstr!("key"), key.as_str());
-        document.append(cstr!("keyUntil"), date(first.accepted_at + limits::RETRY_KEY_LIFE));
+        document.append(cstr!("keyUntil"), date(first.accepted_at + limits::IDEMPOTENCY_KEY_LIFE));
     }
     document
 }
 
-/// The statements that confirm letters: one that deletes the parcels that are then empty, and two for the others.
-fn confirmation(mailbox: &AgentKey, ids: &[LetterId]) -> (RawDocumentBuf, [RawDocumentBuf; 2]) {
+/// The statements that confirm messages: one that deletes the buckets that are then empty, and two for the others.
+fn confirmation(mailbox: &AgentKey, ids: &[MessageNumber]) -> (RawDocumentBuf, [RawDocumentBuf; 2]) {
     let (lowest, highest) = (numbers(ids).min().unwrap_or(0), numbers(ids).max().unwrap_or(0));
     let (ids, hint) = (numbers(ids).collect::<RawArrayBuf>(), || rawdoc! {"mailbox": 1, "_id": 1});
-    let parcels = |keyed: bool, letters: RawDocumentBuf| {
+    let buckets = |keyed: bool, messages: RawDocumentBuf| {
         let near = rawdoc! {"$gt": lowest.saturating_sub(SPAN), "$lte": highest};
-        rawdoc! {"mailbox": mailbox.to_string(), "_id": near, "key": {"$exists": keyed}, "letters": letters}
+        rawdoc! {"mailbox": mailbox.to_string(), "_id": near, "key": {"$exists": keyed}, "letters": messages}
     };
     let among = || rawdoc! {"id": {"$in": ids.clone()}};
     let update = |keyed, change: RawDocumentBuf| {
-        rawdoc! {"q": parcels(keyed, rawdoc! {"$elemMatch": among()}), "u": change, "multi": true, "hint": hint()}
+        rawdoc! {"q": buckets(keyed, rawdoc! {"$elemMatch": among()}), "u": change, "multi": true, "hint": hint()}
     };
     let no_others = rawdoc! {"$not": {"$elemMatch": {"id": {"$nin": ids.clone()}}}};
     (
-        rawdoc! {"q": parcels(false, no_others), "limit": 0, "hint": hint()},
+        rawdoc! {"q": buckets(false, no_others), "limit": 0, "hint": hint()},
         [
             update(false, rawdoc! {"$pull": {"letters": among()}}),
             update(true, rawdoc! {"$unset": {"mailbox": 1, "letters.0.frame": 1}}),
@@ -117,27 +116,27 @@ impl MongoStore {
 
 #[async_trait]
 impl Mail for MongoStore {
-    async fn add_letters(&self, letters: &[&Letter]) -> Result<Vec<bool>> {
-        let (parcels, places) = pack(letters);
-        let documents: Vec<_> = parcels.iter().map(|parcel| document(parcel)).collect();
+    async fn add_messages(&self, messages: &[&StoredMessage]) -> Result<Vec<bool>> {
+        let (buckets, places) = pack(messages);
+        let documents: Vec<_> = buckets.iter().map(|bucket| document(bucket)).collect();
         let added = self.run(|db| async move { db.write_each("insert", &db.mail, documents).await }).await?;
         Ok(places.into_iter().map(|place| added[place]).collect())
     }
 
-    async fn letter_with_key(&self, key: &str) -> Result<Option<MessageId>> {
+    async fn message_with_key(&self, key: &str) -> Result<Option<MessageId>> {
         Ok(self.head(doc! {"key": key}).await?.map(|head| MessageId {
-            letter: LetterId(head.first),
+            message: MessageNumber(head.first),
             accepted_at: Timestamp(head.accepted_at.timestamp_millis()),
         }))
     }
 
-    async fn letters(
+    async fn messages(
         &self,
         mailbox: &AgentKey,
-        skip: &[LetterId],
+        skip: &[MessageNumber],
         count: usize,
         bytes: usize,
-    ) -> Result<Vec<(LetterId, String)>> {
+    ) -> Result<Vec<(MessageNumber, String)>> {
         let stages = [
             doc! {"$match": {"mailbox": mailbox.to_string()}},
             doc! {"$sort": {"_id": 1}},
@@ -150,10 +149,10 @@ impl Mail for MongoStore {
             let (mut page, mut budget) = (Vec::new(), PageBudget::new(bytes));
             let query = db.mail.aggregate(stages).hint(Hint::Keys(doc! {"mailbox": 1, "_id": 1}));
             let mut rows = query.batch_size(count as u32 + 1).with_type().await?;
-            while let Some(Enclosed { id, frame }) = rows.try_next().await?
+            while let Some(BucketItem { id, frame }) = rows.try_next().await?
                 && budget.fits(frame.len())
             {
-                page.push((LetterId(id), frame));
+                page.push((MessageNumber(id), frame));
             }
             db.journaled(page).await
         })
@@ -182,8 +181,8 @@ impl Mail for MongoStore {
         Ok(keys.iter().filter_map(Bson::as_str).filter_map(|key| key.parse().ok()).collect())
     }
 
-    async fn confirm_letters(&self, letters: &[(&AgentKey, &[LetterId])]) -> Result<()> {
-        let (deletes, updates): (_, Vec<_>) = letters.iter().map(|(mailbox, ids)| confirmation(mailbox, ids)).unzip();
+    async fn confirm_messages(&self, messages: &[(&AgentKey, &[MessageNumber])]) -> Result<()> {
+        let (deletes, updates): (_, Vec<_>) = messages.iter().map(|(mailbox, ids)| confirmation(mailbox, ids)).unzip();
         self.run(|db| async move {
             db.write("delete", &db.mail, deletes).await?;
             db.write("update", &db.mail, updates.into_flattened()).await.map(drop)
@@ -191,10 +190,10 @@ impl Mail for MongoStore {
         .await
     }
 
-    async fn drop_letters(&self, which: Dropping<'_>, reason: &str, until: Timestamp) -> Result<()> {
+    async fn drop_messages(&self, which: MessageSelection<'_>, reason: &str, until: Timestamp) -> Result<()> {
         let filter = match which {
-            Dropping::In(mailboxes) => doc! {"mailbox": any_of(mailboxes)},
-            Dropping::AcceptedBefore(time) => doc! {"mailbox": {"$gt": ""}, "acceptedAt": {"$lt": date(time)}},
+            MessageSelection::In(mailboxes) => doc! {"mailbox": any_of(mailboxes)},
+            MessageSelection::AcceptedBefore(time) => doc! {"mailbox": {"$gt": ""}, "acceptedAt": {"$lt": date(time)}},
         };
         let change = doc! {
             "$set": {"dropped": reason, "keepUntil": date(until)},
@@ -203,9 +202,9 @@ impl Mail for MongoStore {
         self.run(|db| async move { db.mail.update_many(filter, change).await.map(drop) }).await
     }
 
-    async fn letter_fate(&self, id: LetterId) -> Result<Option<(UserId, Fate)>> {
+    async fn message_outcome(&self, id: MessageNumber) -> Result<Option<(UserId, MessageOutcome)>> {
         let id = id.0 as i64;
         let head = self.head(doc! {"_id": {"$gt": id.saturating_sub(SPAN), "$lte": id}, "letters.id": id}).await?;
-        Ok(head.map(|head| (head.sender, Fate::of(head.mailbox.is_some(), head.dropped))))
+        Ok(head.map(|head| (head.sender, MessageOutcome::of(head.mailbox.is_some(), head.dropped))))
     }
 }

@@ -25,13 +25,13 @@ use mongodb::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::{Beat, Store, away};
+use super::{Heartbeat, Store, away};
 use crate::model::{Result, Timestamp};
 
 const DUPLICATE_KEY: i32 = 11000;
 const SELECTION_TIMEOUT: Duration = Duration::from_secs(3);
 const CALL_TIMEOUT: Duration = Duration::from_secs(8);
-/// How long the record of a node's last beat is kept.
+/// How long the record of a node's last heartbeat is kept.
 const BEAT_LIFE: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Clone)]
@@ -117,7 +117,7 @@ impl MongoStore {
         opened.await.map_err(plainly).with_context(|| format!("cannot use MongoDB at {hosts}"))
     }
 
-    /// Runs a call, or refuses at once while MongoDB is known to be away. The node's beat finds out when it is back.
+    /// Runs a call, or refuses at once while MongoDB is known to be away. The node's heartbeat finds out when it is back.
     async fn run<T, F>(&self, call: impl FnOnce(std::sync::Arc<Collections>) -> F) -> Result<T>
     where
         T: Send + 'static,
@@ -174,7 +174,7 @@ impl Store for MongoStore {
         .await
     }
 
-    async fn beat(&self, beat: Beat, within: Duration) -> Result<Vec<Beat>> {
+    async fn beat(&self, beat: Heartbeat, within: Duration) -> Result<Vec<Heartbeat>> {
         #[derive(Deserialize)]
         struct Row {
             #[serde(rename = "_id")]
@@ -190,7 +190,7 @@ impl Store for MongoStore {
             let own = update.upsert(true).return_document(ReturnDocument::After).await?.unwrap_or_default();
             let since = Timestamp(own.get_datetime("at")?.timestamp_millis()).minus(within);
             let rows: Vec<Row> = find_all(&db.nodes, doc! {"at": {"$gte": date(since)}}).await?;
-            Ok(rows.into_iter().map(|Row { node, name, joined, hears }| Beat { node, name, joined, hears }).collect())
+            Ok(rows.into_iter().map(|Row { node, name, joined, hears }| Heartbeat { node, name, joined, hears }).collect())
         })
         .await
     }
@@ -200,7 +200,7 @@ impl Store for MongoStore {
             let passed = || doc! {"$lte": date(now)};
             db.mail.delete_many(doc! {"keepUntil": passed()}).await?;
             db.mail.delete_many(doc! {"keyUntil": passed(), "mailbox": {"$exists": false}, "dropped": null}).await?;
-            // Two nodes that confirm the last letters of a document at once may both leave it to the other.
+            // Two nodes that confirm the last messages of a document at once may both leave it to the other.
             db.mail.delete_many(doc! {"mailbox": {"$gt": ""}, "letters": []}).await?;
             for keyed in [&db.mail, &db.tasks] {
                 keyed.update_many(doc! {"keyUntil": passed()}, doc! {"$unset": {"key": 1, "keyUntil": 1}}).await?;

@@ -22,7 +22,7 @@ pub async fn prepare(db: &Collections) -> anyhow::Result<()> {
     for field in TOKEN_FIELDS.into_iter().chain(["a2aTokens.hash", "userId"]) {
         allow_existing(create(&db.users, [sparse(field)]).await)?;
     }
-    // Stored in the order of its `_id`, a letter costs one index entry less to add and to delete.
+    // Stored in the order of its `_id`, a message costs one index entry less to add and to delete.
     allow_existing(db.database.create_collection(db.mail.name()).clustered_index(ClusteredIndex::default()).await)?;
     let key = || index(doc! {"key": 1}, IndexOptions::builder().unique(true).sparse(true).build());
     let pending = where_set("mailbox", doc! {"mailbox": 1, "_id": 1});

@@ -45,7 +45,7 @@ fn put(task: &TaskRecord) -> RawDocumentBuf {
         (cstr!("brief"), open.then(|| json::encode(&task.brief()))),
         (cstr!("waiting"), task.is_waiting().then(|| "yes".to_owned())),
         (cstr!("holder"), task.holder.filter(|_| open).map(|holder| holder.address.to_string())),
-        (cstr!("courier"), task.busy_courier().map(|node| node.to_string())),
+        (cstr!("courier"), task.busy_webhook_node().map(|node| node.to_string())),
         (cstr!("owedTo"), task.owed_to().map(AgentKey::to_string)),
     ];
     for (field, value) in optional {
@@ -65,7 +65,7 @@ fn put(task: &TaskRecord) -> RawDocumentBuf {
     set.append(cstr!("context"), task.context_id.as_str());
     if let Some(key) = &task.key {
         set.append(cstr!("key"), key.as_str());
-        set.append(cstr!("keyUntil"), date(task.created_at + limits::RETRY_KEY_LIFE));
+        set.append(cstr!("keyUntil"), date(task.created_at + limits::IDEMPOTENCY_KEY_LIFE));
     }
     set
 }
@@ -113,7 +113,7 @@ impl Tasks for MongoStore {
                 });
                 (doc! {"$and": [listed(listing), before]}, doc! {"statusAt": -1, "_id": -1}, limit)
             }
-            TaskQuery::CourierNotAmong(nodes) => (
+            TaskQuery::WebhookNodeNotAmong(nodes) => (
                 doc! {"courier": {"$gt": "", "$nin": nodes.iter().map(ToString::to_string).collect::<Vec<_>>()}},
                 doc! {},
                 0,

@@ -6,54 +6,53 @@ use rusqlite::{OptionalExtension, Row, params, types::Value};
 use super::{SqliteStore, list, number, parsed};
 use crate::{
     model::{
-        AgentKey, Result, Timestamp, UserId, json,
-        letter::{Fate, Letter, LetterId, MessageId},
-        limits,
+        AgentKey, Result, Timestamp, UserId, json, limits,
+        message::{MessageId, MessageNumber, MessageOutcome, StoredMessage},
     },
-    store::{Dropping, Mail},
+    store::{Mail, MessageSelection},
 };
 
 #[async_trait]
 impl Mail for SqliteStore {
-    async fn add_letters(&self, letters: &[&Letter]) -> Result<Vec<bool>> {
+    async fn add_messages(&self, messages: &[&StoredMessage]) -> Result<Vec<bool>> {
         let sql = "INSERT OR IGNORE INTO mail (id, mailbox, sender, accepted_at, key, key_until, frame)
             VALUES (?, ?, ?, ?, ?, ?, ?)";
-        let letters: Vec<_> = letters.iter().copied().cloned().collect();
+        let messages: Vec<_> = messages.iter().copied().cloned().collect();
         self.run(move |db| {
-            let add = |Letter { id, mailbox, sender, frame, accepted_at, key }: &Letter| {
-                let until = key.as_ref().map(|_| (*accepted_at + limits::RETRY_KEY_LIFE).0);
+            let add = |StoredMessage { id, mailbox, sender, frame, accepted_at, key }: &StoredMessage| {
+                let until = key.as_ref().map(|_| (*accepted_at + limits::IDEMPOTENCY_KEY_LIFE).0);
                 db.change(
                     sql,
                     params![id.0 as i64, mailbox.to_string(), sender.as_str(), accepted_at.0, key, until, frame],
                 )
             };
-            letters.iter().map(add).collect()
+            messages.iter().map(add).collect()
         })
         .await
     }
 
-    async fn letter_with_key(&self, key: &str) -> Result<Option<MessageId>> {
+    async fn message_with_key(&self, key: &str) -> Result<Option<MessageId>> {
         let (sql, key) = ("SELECT id, accepted_at FROM mail WHERE key = ?", key.to_owned());
         self.run(move |db| {
             db.row(sql, [key], |row| {
-                Ok(MessageId { letter: LetterId(number(row, 0)?), accepted_at: Timestamp(row.get(1)?) })
+                Ok(MessageId { message: MessageNumber(number(row, 0)?), accepted_at: Timestamp(row.get(1)?) })
             })
             .optional()
         })
         .await
     }
 
-    async fn letters(
+    async fn messages(
         &self,
         mailbox: &AgentKey,
-        skip: &[LetterId],
+        skip: &[MessageNumber],
         count: usize,
         bytes: usize,
-    ) -> Result<Vec<(LetterId, String)>> {
+    ) -> Result<Vec<(MessageNumber, String)>> {
         let sql = "SELECT frame, id FROM mail WHERE mailbox = ? AND id NOT IN (SELECT value FROM json_each(?))
             ORDER BY id LIMIT ?";
         let params = (mailbox.to_string(), json::encode(&skip.iter().map(|id| id.0).collect::<Vec<_>>()), count as i64);
-        self.run(move |db| db.page(sql, params, bytes, |row| Ok((LetterId(number(row, 1)?), row.get(0)?)))).await
+        self.run(move |db| db.page(sql, params, bytes, |row| Ok((MessageNumber(number(row, 1)?), row.get(0)?)))).await
     }
 
     async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<[u64; 2]> {
@@ -72,13 +71,13 @@ impl Mail for SqliteStore {
         self.run(move |db| db.rows(sql, [among], |row| parsed(row, 0))).await
     }
 
-    async fn confirm_letters(&self, letters: &[(&AgentKey, &[LetterId])]) -> Result<()> {
-        let letters: Vec<_> = letters
+    async fn confirm_messages(&self, messages: &[(&AgentKey, &[MessageNumber])]) -> Result<()> {
+        let messages: Vec<_> = messages
             .iter()
             .flat_map(|(mailbox, ids)| ids.iter().map(move |id| (id.0 as i64, mailbox.to_string())))
             .collect();
         self.run(move |db| {
-            letters.iter().try_for_each(|(id, mailbox)| {
+            messages.iter().try_for_each(|(id, mailbox)| {
                 if !db.change("DELETE FROM mail WHERE id = ? AND mailbox = ? AND key IS NULL", params![id, mailbox])? {
                     db.change(
                         "UPDATE mail SET mailbox = NULL, frame = NULL WHERE id = ? AND mailbox = ?",
@@ -91,10 +90,12 @@ impl Mail for SqliteStore {
         .await
     }
 
-    async fn drop_letters(&self, which: Dropping<'_>, reason: &str, until: Timestamp) -> Result<()> {
+    async fn drop_messages(&self, which: MessageSelection<'_>, reason: &str, until: Timestamp) -> Result<()> {
         let (condition, value) = match which {
-            Dropping::In(mailboxes) => ("mailbox IN (SELECT value FROM json_each(?))", Value::Text(list(mailboxes))),
-            Dropping::AcceptedBefore(time) => ("mailbox > '' AND accepted_at < ?", Value::Integer(time.0)),
+            MessageSelection::In(mailboxes) => {
+                ("mailbox IN (SELECT value FROM json_each(?))", Value::Text(list(mailboxes)))
+            }
+            MessageSelection::AcceptedBefore(time) => ("mailbox > '' AND accepted_at < ?", Value::Integer(time.0)),
         };
         let sql =
             format!("UPDATE mail SET mailbox = NULL, frame = NULL, dropped = ?, keep_until = ? WHERE {condition}");
@@ -102,9 +103,9 @@ impl Mail for SqliteStore {
         self.run(move |db| db.change(&sql, params).map(drop)).await
     }
 
-    async fn letter_fate(&self, id: LetterId) -> Result<Option<(UserId, Fate)>> {
+    async fn message_outcome(&self, id: MessageNumber) -> Result<Option<(UserId, MessageOutcome)>> {
         let sql = "SELECT sender, mailbox IS NOT NULL, dropped FROM mail WHERE id = ?";
-        let read = |row: &Row| Ok((parsed(row, 0)?, Fate::of(row.get(1)?, row.get(2)?)));
+        let read = |row: &Row| Ok((parsed(row, 0)?, MessageOutcome::of(row.get(1)?, row.get(2)?)));
         self.run(move |db| db.row(sql, [id.0 as i64], read).optional()).await
     }
 }

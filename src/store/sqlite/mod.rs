@@ -21,7 +21,7 @@ use rusqlite::{Connection, Params, Row, TransactionBehavior, params, types::From
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
-use super::{Beat, FORMAT, Store, check_format};
+use super::{FORMAT, Heartbeat, Store, check_format};
 use crate::model::{Result, Timestamp, json};
 
 const FILE: &str = "a2a-router.sqlite";
@@ -142,7 +142,7 @@ impl Store for SqliteStore {
         self.run(move |db| db.row(sql, [count as i64], |row| number(row, 0))).await
     }
 
-    async fn beat(&self, beat: Beat, within: Duration) -> Result<Vec<Beat>> {
+    async fn beat(&self, beat: Heartbeat, within: Duration) -> Result<Vec<Heartbeat>> {
         self.run(move |db| {
             let now = Timestamp::now();
             db.change("DELETE FROM nodes WHERE at < ?", [now.minus(within).0])?;
@@ -151,7 +151,7 @@ impl Store for SqliteStore {
                 params![beat.node.to_string(), beat.name, beat.joined, beat.hears, now.0],
             )?;
             db.rows("SELECT id, name, joined, hears FROM nodes", [], |row| {
-                Ok(Beat { node: parsed(row, 0)?, name: row.get(1)?, joined: row.get(2)?, hears: row.get(3)? })
+                Ok(Heartbeat { node: parsed(row, 0)?, name: row.get(1)?, joined: row.get(2)?, hears: row.get(3)? })
             })
         })
         .await

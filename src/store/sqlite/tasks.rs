@@ -26,13 +26,13 @@ fn columns(task: &TaskRecord) -> [Value; 18] {
         task.holder.map(|holder| holder.address.to_string()).into(),
         task.owed_to().map(AgentKey::to_string).into(),
         key.clone().into(),
-        key.map(|_| (task.created_at + limits::RETRY_KEY_LIFE).0).into(),
+        key.map(|_| (task.created_at + limits::IDEMPOTENCY_KEY_LIFE).0).into(),
         open.then(|| json::encode(&task.brief())).into(),
         listing_key(&task.agent, &task.caller).into(),
         task.context_id.to_string().into(),
         task.state.name().into(),
         task.status_at.0.into(),
-        task.busy_courier().map(|node| node.to_string()).into(),
+        task.busy_webhook_node().map(|node| node.to_string()).into(),
         task.caller.to_string().into(),
         if task.version == 1 { json::encode(&task.summary()) } else { String::new() }.into(),
         json::encode(task).into(),
@@ -73,7 +73,7 @@ impl Tasks for SqliteStore {
                 page = format!("{terms} AND (status_at, id) < (?, ?) ORDER BY status_at DESC, id DESC LIMIT ?");
                 (&*page, [values, vec![time.into(), id.into(), (limit as i64).into()]].concat())
             }
-            TaskQuery::CourierNotAmong(nodes) => {
+            TaskQuery::WebhookNodeNotAmong(nodes) => {
                 ("courier > '' AND courier NOT IN (SELECT value FROM json_each(?))", vec![list(nodes).into()])
             }
             TaskQuery::Ids(ids) => ("id IN (SELECT value FROM json_each(?))", vec![list(ids).into()]),

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::{Call, Done};
+use super::{CommandContext, Done};
 use crate::{
     access::Action,
-    directory::{Entry, Seat},
+    directory::{Entry, LocalConnection},
     model::{
         AgentId, Result,
         agent::Activity,
@@ -14,63 +14,67 @@ use crate::{
     monitor::{ChatKind, Content, Parties},
 };
 
-pub(super) async fn start(call: &Call, AgentStart { agent, running }: AgentStart) -> Result<()> {
-    let services = call.services();
-    let who = call.who()?;
+pub(super) async fn start(context: &CommandContext, AgentStart { agent, running }: AgentStart) -> Result<()> {
+    let services = context.services();
+    let who = context.who()?;
     services.access.check(who, Action::Register, &agent.owned_by(&who.user))?;
-    let seat = Seat {
-        who: call.session.identity.get().cloned(),
-        outbox: call.session.outbox.clone(),
+    let connection = LocalConnection {
+        who: context.session.identity.get().cloned(),
+        outbox: context.session.outbox.clone(),
         running: parking_lot::Mutex::new(running.into_iter().flatten().collect()),
     };
-    let presence = services.directory.start(&who.user, agent, seat).await?;
-    call.session.seat(presence.clone());
-    call.audit(presence.id())?;
-    call.ack(json!({"agentId": presence.id(), "connectionId": presence.address}))?;
-    services.welcome(&presence);
+    let presence = services.directory.start(&who.user, agent, connection).await?;
+    context.session.connection(presence.clone());
+    context.audit(presence.id())?;
+    context.ack(json!({"agentId": presence.id(), "connectionId": presence.address}))?;
+    services.resume_agent(&presence);
     Ok(())
 }
 
-pub(super) async fn stop(call: &Call, AgentStop { target }: AgentStop) -> Result<()> {
-    call.services().directory.stop(&call.meant(Action::Manage, &target)?, &call.session.outbox).await?;
-    call.audit(&target)?;
-    call.ack(Done {})
+pub(super) async fn stop(context: &CommandContext, AgentStop { target }: AgentStop) -> Result<()> {
+    context
+        .services()
+        .directory
+        .stop(&context.own_replica_of(Action::Manage, &target)?, &context.session.outbox)
+        .await?;
+    context.audit(&target)?;
+    context.ack(Done {})
 }
 
-pub(super) async fn remove(call: &Call, AgentRemove { target }: AgentRemove) -> Result<()> {
-    call.services().remove_agent(call.agent(Action::Manage, &target)?.profile).await?;
-    call.audit(&target)?;
-    call.ack(Done {})
+pub(super) async fn remove(context: &CommandContext, AgentRemove { target }: AgentRemove) -> Result<()> {
+    context.services().remove_agent(context.agent(Action::Manage, &target)?.profile).await?;
+    context.audit(&target)?;
+    context.ack(Done {})
 }
 
-pub(super) async fn free(call: &Call, AgentFree { target, note }: AgentFree) -> Result<()> {
-    let agent = call.meant(Action::Represent, &target)?;
-    call.services().directory.show(&agent, Activity::Idle).await;
+pub(super) async fn free(context: &CommandContext, AgentFree { target, note }: AgentFree) -> Result<()> {
+    let agent = context.own_replica_of(Action::Represent, &target)?;
+    context.services().directory.show(&agent, Activity::Idle).await;
     if let Some(note) = note {
         let parties = Parties::of(None, [&*agent.profile]);
-        call.services().monitor.chat(ChatKind::Note, [Some(&target), None], parties, || Content::text(&note));
+        context.services().monitor.chat(ChatKind::Note, [Some(&target), None], parties, || Content::text(&note));
     }
-    call.ack(Done {})
+    context.ack(Done {})
 }
 
 pub(super) async fn list(
-    call: &Call,
+    context: &CommandContext,
     DirectoryRequest { requester, mode, limit, cursor }: DirectoryRequest,
 ) -> Result<()> {
-    call.agent(Action::Represent, &requester)?;
-    call.ack(call.services().directory.page(
-        Some(&call.who()?.through(Some(&requester))),
+    context.agent(Action::Represent, &requester)?;
+    context.ack(context.services().directory.page(
+        Some(&context.who()?.through(Some(&requester))),
         mode,
         limit,
         cursor.as_deref(),
     )?)
 }
 
-impl Call {
+impl CommandContext {
     /// The agent, narrowed to this socket's own replica if it has one.
-    pub(super) fn meant(&self, action: Action, id: &AgentId) -> Result<Entry> {
+    pub(super) fn own_replica_of(&self, action: Action, id: &AgentId) -> Result<Entry> {
         let mut agent = self.agent(action, id)?;
-        if let Some(own) = self.session.seated(id.as_str()).filter(|own| own.is_live()) {
+        if let Some(own) = self.session.hosted(id.as_str()).filter(|own| own.is_live()) {
             agent.presences = vec![own];
         }
         Ok(agent)

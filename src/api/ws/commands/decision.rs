@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Call, Done};
+use super::{CommandContext, Done};
 use crate::{
     access::Action,
     directory::Presence,
@@ -14,30 +14,38 @@ use crate::{
     socket::text_frame,
 };
 
-pub(super) async fn advise(call: &Call, DecisionAdvise { requester, project, limit }: DecisionAdvise) -> Result<()> {
-    let requester = call.agent(Action::Represent, &requester)?;
-    call.ack(json!({"advice": consult(call, &requester.profile, project, limit).await?}))
+pub(super) async fn advise(
+    context: &CommandContext,
+    DecisionAdvise { requester, project, limit }: DecisionAdvise,
+) -> Result<()> {
+    let requester = context.agent(Action::Represent, &requester)?;
+    context.ack(json!({"advice": consult(context, &requester.profile, project, limit).await?}))
 }
 
-pub(super) async fn answer_message(call: &Call, from: &Presence, text: String) -> Result<()> {
-    let advice = consult(call, &from.profile, text, None).await?;
-    if call.ticket.id.is_some() {
-        call.ack(Done {})?;
+pub(super) async fn answer_message(context: &CommandContext, from: &Presence, text: String) -> Result<()> {
+    let advice = consult(context, &from.profile, text, None).await?;
+    if context.info.id.is_some() {
+        context.ack(Done {})?;
     }
     let (text, data) = (json::encode(&advice.summary()), json::encode(&advice));
     let message = DirectFrame {
         text: json::parse(&text, "")?,
         data: Some(&data),
-        traceparent: call.ticket.traceparent.as_deref(),
+        traceparent: context.info.traceparent.as_deref(),
     };
     let frame = DirectFrame::opening(DECISION_AGENT, DECISION_ADDRESS, from.id()) + &message.rest().concat();
-    call.session.outbox.send_frames(text_frame(&frame));
+    context.session.outbox.send_frames(text_frame(&frame));
     Ok(())
 }
 
-async fn consult(call: &Call, requester: &Profile, project: String, limit: Option<usize>) -> Result<Advice> {
-    let (services, question) = (call.services(), Content::text(&project));
-    let who = call.who()?.through(Some(requester.id()));
+async fn consult(
+    context: &CommandContext,
+    requester: &Profile,
+    project: String,
+    limit: Option<usize>,
+) -> Result<Advice> {
+    let (services, question) = (context.services(), Content::text(&project));
+    let who = context.who()?.through(Some(requester.id()));
     services.check_advice(&who)?;
     let advice = services.decision.advise(&who, project, limit).await?;
     let (decision_agent, parties) = (DECISION_AGENT.parse().ok(), Parties::of(None, [requester]));

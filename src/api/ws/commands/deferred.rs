@@ -1,8 +1,8 @@
 //! `a2a.message.direct`, for the messages that cannot go out in line.
 
 use super::{
-    Call, Work, decision,
-    direct::{Habit, Outgoing, content},
+    CommandContext, Work, decision,
+    direct::{Outgoing, RouteCache, content},
     mail,
     route::{Route, To},
 };
@@ -37,46 +37,46 @@ impl Work {
     }
 }
 
-pub(super) async fn send(call: &Call, deferred: Deferred) -> Result<()> {
-    let (session, direct) = (&call.session, json::parse::<Direct>(&deferred.frame, "")?);
-    let (to, from) = (To::of(&direct)?, call.speaker.clone().map_or_else(|| session.speaker(&direct.from.0), Ok));
+pub(super) async fn send(context: &CommandContext, deferred: Deferred) -> Result<()> {
+    let (session, direct) = (&context.session, json::parse::<Direct>(&deferred.frame, "")?);
+    let (to, from) = (To::of(&direct)?, context.sender.clone().map_or_else(|| session.sender(&direct.from.0), Ok));
     if to.is_decision_agent() {
-        return decision::answer_message(call, &*from?, json::parse(direct.text.get(), "text")?).await;
+        return decision::answer_message(context, &*from?, json::parse(direct.text.get(), "text")?).await;
     }
-    let (access, who) = (&call.services().access, call.through(from.as_ref().ok())?);
+    let (access, who) = (&context.services().access, context.through(from.as_ref().ok())?);
     let (mut text, mut data) = (json::parse::<Json>(direct.text.get(), "text")?, direct.data.map(Json::from));
     if !deferred.durable {
         let mut route = Route::new(session, &direct.from.0, to, from);
-        if let Some(ends) = route.ends.as_ref().ok().filter(|ends| ends.clearance.is_inspected)
+        if let Some(ends) = route.ends.as_ref().ok().filter(|ends| ends.permit.is_inspected)
             && let Err(error) =
-                access.screen_message(&ends.clearance, &who, ends.to.id(), &mut (&mut text, &mut data)).await
+                access.screen_message(&ends.permit, &who, ends.to.id(), &mut (&mut text, &mut data)).await
         {
             route = Route::new(session, &direct.from.0, to, Err(error));
         }
-        let mut habit = Habit::default();
-        let mut outgoing = Outgoing::new(session, &mut habit);
+        let mut route_cache = RouteCache::default();
+        let mut outgoing = Outgoing::new(session, &mut route_cache);
         outgoing.begin(route);
-        outgoing.add(call.ticket.id.clone(), &rewritten(call, &text, data.as_ref())?);
+        outgoing.add(context.info.id.clone(), &rewritten(context, &text, data.as_ref())?);
         outgoing.flush();
         return Ok(());
     }
     let from = from?;
     let recipient = match to {
-        To::Id(id) => call.services().directory.find(&who, Action::Call, id)?.profile,
+        To::Id(id) => context.services().directory.find(&who, Action::Call, id)?.profile,
         to => to.resolve(session, &who)?.profile.clone(),
     };
     access.pass_message(&who, recipient.id(), false, &mut (&mut text, &mut data)).await?;
-    let message = rewritten(call, &text, data.as_ref())?;
+    let message = rewritten(context, &text, data.as_ref())?;
     let frame = DirectFrame::opening(from.id().as_str(), from.address, recipient.id()) + &message.rest().concat();
     let sent = mail::Sent { kind: ChatKind::Message, from: Some(&from), to: &recipient };
-    mail::post(call, sent, frame, direct.idempotency_key.clone(), || content(message.text)).await
+    mail::post(context, sent, frame, direct.idempotency_key.clone(), || content(message.text)).await
 }
 
 /// The message, with its content as inspection has left it.
-fn rewritten<'a>(call: &'a Call, text: &'a Json, data: Option<&'a Json>) -> Result<DirectFrame<'a>> {
+fn rewritten<'a>(context: &'a CommandContext, text: &'a Json, data: Option<&'a Json>) -> Result<DirectFrame<'a>> {
     Ok(DirectFrame {
         text: json::parse(text.get(), "text")?,
         data: data.map(Json::get),
-        traceparent: call.ticket.traceparent.as_deref(),
+        traceparent: context.info.traceparent.as_deref(),
     })
 }

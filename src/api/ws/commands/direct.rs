@@ -1,7 +1,7 @@
 //! `a2a.message.direct`: the hot path.
 //!
 //! The messages of one read that share a sender and a recipient form a run. A run is resolved once, travels as one
-//! record, and has one fate.
+//! record, and has one outcome.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     Done,
-    route::{Ends, Mould, Route, To},
+    route::{Ends, FrameTemplate, Route, To},
 };
 use crate::{
     api::ws::session::Session,
@@ -29,9 +29,9 @@ use crate::{
 
 /// What a socket keeps of its last live message.
 #[derive(Default)]
-pub struct Habit {
+pub struct RouteCache {
     route: Option<Arc<Route>>,
-    mould: Option<Mould>,
+    template: Option<FrameTemplate>,
 }
 
 struct Run {
@@ -49,22 +49,22 @@ struct Run {
 
 pub struct Outgoing<'a> {
     session: &'a Arc<Session>,
-    habit: &'a mut Habit,
-    /// It is on the habit's route.
+    route_cache: &'a mut RouteCache,
+    /// It is on the cached route.
     run: Option<Run>,
     bundle: Bundle,
     congested: Option<NodeId>,
 }
 
 impl<'a> Outgoing<'a> {
-    pub fn new(session: &'a Arc<Session>, habit: &'a mut Habit) -> Self {
-        Self { session, habit, run: None, bundle: Bundle::default(), congested: None }
+    pub fn new(session: &'a Arc<Session>, route_cache: &'a mut RouteCache) -> Self {
+        Self { session, route_cache, run: None, bundle: Bundle::default(), congested: None }
     }
 
     /// Takes a plain live message that need not wait. Whatever it declines goes the long way, with its errors.
     pub fn try_take(&mut self, frame: &str) -> bool {
-        if let Some(text) = self.habit.mould.as_ref().and_then(|mould| mould.text(frame))
-            && self.keep_to_habit()
+        if let Some(text) = self.route_cache.template.as_ref().and_then(|template| template.text(frame))
+            && self.reuse_route()
         {
             self.add(None, &DirectFrame { text, data: None, traceparent: None });
             return true;
@@ -76,8 +76,10 @@ impl<'a> Outgoing<'a> {
             && check_id(direct.id).is_ok()
             && direct.data.is_none_or(|data| json::check_depth(data.get()).is_ok());
         let Some(to) = To::of(&direct).ok().filter(|_| is_plain) else { return false };
-        if self.habit.route.as_ref().is_some_and(|route| route.is_between(&direct.from.0, to)) && self.keep_to_habit() {
-            self.habit.mould = Mould::of(frame, &direct);
+        if self.route_cache.route.as_ref().is_some_and(|route| route.is_between(&direct.from.0, to))
+            && self.reuse_route()
+        {
+            self.route_cache.template = FrameTemplate::of(frame, &direct);
         } else if let Some(route) = self.find_route(&direct.from.0, to) {
             self.begin(route);
         } else {
@@ -87,10 +89,10 @@ impl<'a> Outgoing<'a> {
         true
     }
 
-    /// Sees that a run is open on the habit's route, if that is clear.
-    fn keep_to_habit(&mut self) -> bool {
+    /// Sees that a run is open on the cached route, if that is clear.
+    fn reuse_route(&mut self) -> bool {
         if self.run.is_none()
-            && let Some(route) = self.habit.route.as_ref().filter(|route| route.is_clear())
+            && let Some(route) = self.route_cache.route.as_ref().filter(|route| route.is_clear())
         {
             self.open(route.clone());
         }
@@ -99,28 +101,28 @@ impl<'a> Outgoing<'a> {
 
     /// `None` if the message must wait for its turn, or be inspected.
     fn find_route(&self, from: &str, to: To) -> Option<Arc<Route>> {
-        let (session, lanes) = (self.session, &self.session.lanes);
+        let (session, queues) = (self.session, &self.session.queues);
         // A lane may close at any moment, so an id is resolved only once its lane is known to be free.
         if to.is_decision_agent()
             || session.who().is_err()
-            || lanes.is_starting(from)
-            || matches!(to, To::Id(id) if lanes.is_busy(id))
+            || queues.is_starting(from)
+            || matches!(to, To::Id(id) if queues.is_busy(id))
         {
             return None;
         }
-        let waits = |ends: &Ends| ends.clearance.is_inspected || lanes.is_busy(ends.to.id().as_str());
-        Some(Route::new(session, from, to, session.speaker(from))).filter(|route| !route.ends.as_ref().is_ok_and(waits))
+        let waits = |ends: &Ends| ends.permit.is_inspected || queues.is_busy(ends.to.id().as_str());
+        Some(Route::new(session, from, to, session.sender(from))).filter(|route| !route.ends.as_ref().is_ok_and(waits))
     }
 
     pub(super) fn begin(&mut self, route: Arc<Route>) {
         self.flush();
-        *self.habit = Habit { route: Some(route.clone()), mould: None };
+        *self.route_cache = RouteCache { route: Some(route.clone()), template: None };
         self.open(route);
     }
 
     fn open(&mut self, route: Arc<Route>) {
         self.bundle.begin(&route.empty);
-        let room = route.ends.as_ref().map_err(Error::clone).and_then(|ends| ends.clearance.room());
+        let room = route.ends.as_ref().map_err(Error::clone).and_then(|ends| ends.permit.room());
         self.run = Some(Run {
             route,
             room,
@@ -169,17 +171,17 @@ impl<'a> Outgoing<'a> {
         let services = self.session.services();
         self.session.unsettled.fetch_add(1, Relaxed);
         let count = run.count() as u64;
-        let recipient = run.route.ends.as_ref().map_err(Error::clone).and_then(|Ends { from, to, clearance }| {
+        let recipient = run.route.ends.as_ref().map_err(Error::clone).and_then(|Ends { from, to, permit }| {
             if let Err(error) = &run.room {
                 services.access.note_over_quota(&self.session.who()?.through(Some(from.id())), to.id(), count);
                 return Err(error.clone());
             }
-            clearance.spend(count);
+            permit.spend(count);
             Ok((to.address, run.trace.as_ref().map(|parent| services.live.step(to, parent.as_deref(), run.count()))))
         });
         match recipient {
             Ok((to, step)) => {
-                services.live.send(to, &self.bundle, !run.ids.is_empty(), step, |fate| run.settle(fate));
+                services.live.send(to, &self.bundle, !run.ids.is_empty(), step, |outcome| run.settle(outcome));
                 self.congested = self.congested.or(services.mesh.is_congested(to.node).then_some(to.node));
             }
             Err(error) => run.settle(Err(error)),
@@ -198,19 +200,19 @@ impl Run {
         self.ids.len() + self.silent as usize
     }
 
-    fn settle(self, fate: Result<()>) {
-        let fate = fate.map_err(|error| self.route.explain(error));
+    fn settle(self, outcome: Result<()>) {
+        let outcome = outcome.map_err(|error| self.route.explain(error));
         let (session, ends, mut answers) = (&self.route.session, self.route.ends.as_ref(), Vec::new());
         let error =
             |id, undelivered, error| json::encode(&Frame::Error { id, command: Some(DIRECT), error, undelivered });
         for id in self.ids.iter().map(Some) {
-            let answer = fate.as_ref().map_or_else(
+            let answer = outcome.as_ref().map_or_else(
                 |fault| error(id, None, fault),
                 |()| json::encode(&Ack { id, command: DIRECT, fields: Done {} }),
             );
             put_text(&mut answers, &[answer]);
         }
-        if let (Err(fault), 1..) = (&fate, self.silent) {
+        if let (Err(fault), 1..) = (&outcome, self.silent) {
             put_text(&mut answers, &[error(None, Some(self.route.undelivered(self.silent)), fault)]);
         }
         if !answers.is_empty() {
@@ -218,14 +220,14 @@ impl Run {
         }
         let count = self.count();
 
-        match &fate {
+        match &outcome {
             Ok(()) => {
                 METRICS.messages.inc_by(count as u64);
                 self.timed.iter().for_each(|began| METRICS.delivery_seconds.observe(began.elapsed().as_secs_f64()));
             }
             Err(fault) => METRICS.error(fault.code, count as u64),
         }
-        match (fate, ends) {
+        match (outcome, ends) {
             (Ok(()), Ok(Ends { from, to, .. })) if !self.samples.is_empty() => {
                 session.services().monitor.skip_traffic(count - self.samples.len());
                 session.services().monitor.show_traffic(&from.profile, &to.profile, self.samples);

@@ -4,21 +4,20 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 
-use super::{Call, Done};
+use super::{CommandContext, Done};
 use crate::{
     access::Action,
-    api::ws::session::{Session, Ticket},
+    api::ws::session::{CommandInfo, Session},
     bridge::{Bundle, Post},
     directory::Presence,
     model::{
-        Result, RetryKey,
+        IdempotencyKey, Result,
         agent::Profile,
         command::{MessageAck, MessageStatus, Resource, ResourceDeliver},
         excerpt,
         frame::Frame,
-        json,
-        letter::MessageId,
-        limits,
+        json, limits,
+        message::MessageId,
     },
     monitor::{ChatKind, Content, Parties},
     telemetry,
@@ -40,45 +39,45 @@ impl Sent<'_> {
     }
 }
 
-pub(super) async fn deliver_resource(call: &Call, command: ResourceDeliver) -> Result<()> {
+pub(super) async fn deliver_resource(context: &CommandContext, command: ResourceDeliver) -> Result<()> {
     let ResourceDeliver { target, mut resource, from, durable, idempotency_key } = command;
     json::parse::<Resource>(resource.get(), "resource")?;
-    let from = call.optional_speaker(from.as_ref())?;
-    let who = call.through(from.as_ref())?;
-    let to = call.services().directory.find(&who, Action::Call, target.as_str())?;
-    call.services().access.pass_message(&who, &target, durable != Some(true), &mut resource).await?;
+    let from = context.optional_sender(from.as_ref())?;
+    let who = context.through(from.as_ref())?;
+    let to = context.services().directory.find(&who, Action::Call, target.as_str())?;
+    context.services().access.pass_message(&who, &target, durable != Some(true), &mut resource).await?;
     let Resource { name, content, .. } = json::parse(resource.get(), "resource")?;
     let text = json::RawText::new(content.get()).map(|text| text.start(limits::STATE_TEXT_CHARS));
     let name = name.map(|name| excerpt(&name, limits::NAME_CHARS).to_owned());
     let content = Content { name, ..Content::text(text.as_deref().unwrap_or(content.get())) };
     let traced =
-        call.ticket.traceparent.as_deref().filter(|parent| durable != Some(true) && telemetry::is_recorded(parent));
+        context.info.traceparent.as_deref().filter(|parent| durable != Some(true) && telemetry::is_recorded(parent));
     let frame = json::encode(&Frame::Resource {
         target: &target,
         from: from.as_ref().map(|from| from.id()),
         from_address: from.as_ref().map(|from| from.address),
         resource: &resource,
-        traceparent: call.ticket.traceparent.as_deref().filter(|_| traced.is_none()),
+        traceparent: context.info.traceparent.as_deref().filter(|_| traced.is_none()),
     });
     if durable == Some(true) {
         let sent = Sent { kind: ChatKind::Resource, from: from.as_deref(), to: &to.profile };
-        return post(call, sent, frame, idempotency_key, || content).await;
+        return post(context, sent, frame, idempotency_key, || content).await;
     }
-    // The bridge keeps the order from here on, so the next command need not wait for this one's fate.
-    let (session, ticket, to) =
-        (call.session.clone(), Ticket::clone(&call.ticket), to.least_busy(call.session.outbox.id)?.clone());
+    // The bridge keeps the order from here on, so the next command need not wait for this one's outcome.
+    let (session, info, to) =
+        (context.session.clone(), CommandInfo::clone(&context.info), to.least_busy(context.session.outbox.id)?.clone());
     let mut bundle = Bundle::new(from.as_deref(), to.address, "");
     bundle.add(&[&frame]);
     session.unsettled.fetch_add(1, Relaxed);
-    let (live, address) = (&call.services().live, to.address);
+    let (live, address) = (&context.services().live, to.address);
     let step = traced.map(|parent| live.step(&to, Some(parent), 1));
-    let settle = move |fate| {
-        match fate {
+    let settle = move |outcome| {
+        match outcome {
             Ok(()) => {
                 Sent { kind: ChatKind::Resource, from: from.as_deref(), to: &to.profile }.show(&session, || content);
-                session.ack(&ticket, Done {});
+                session.ack(&info, Done {});
             }
-            Err(error) => session.refuse(&ticket, &error),
+            Err(error) => session.refuse(&info, &error),
         }
         session.unsettled.fetch_sub(1, Relaxed);
     };
@@ -87,10 +86,10 @@ pub(super) async fn deliver_resource(call: &Call, command: ResourceDeliver) -> R
 }
 
 pub(super) async fn post(
-    call: &Call,
+    context: &CommandContext,
     sent: Sent<'_>,
     frame: String,
-    key: Option<RetryKey>,
+    key: Option<IdempotencyKey>,
     content: impl FnOnce() -> Content,
 ) -> Result<()> {
     #[derive(Serialize)]
@@ -100,24 +99,29 @@ pub(super) async fn post(
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         duplicate: bool,
     }
-    let post =
-        Post { mailbox: sent.to.key(), sender: call.who()?.user.clone(), socket: call.session.outbox.id, frame, key };
-    let posted = call.services().mailboxes.post(post).await?;
+    let post = Post {
+        mailbox: sent.to.key(),
+        sender: context.who()?.user.clone(),
+        socket: context.session.outbox.id,
+        frame,
+        key,
+    };
+    let posted = context.services().mailboxes.post(post).await?;
     if !posted.duplicate {
-        sent.show(&call.session, content);
+        sent.show(&context.session, content);
     }
-    call.ack(Accepted { message_id: posted.id, duplicate: posted.duplicate })?;
+    context.ack(Accepted { message_id: posted.id, duplicate: posted.duplicate })?;
     // A command of another kind must not overtake it.
     posted.offered.await;
     Ok(())
 }
 
-pub(super) async fn confirm(call: &Call, MessageAck { target, message_id }: MessageAck) -> Result<()> {
-    let mailbox = call.agent(Action::Represent, &target)?.profile.key();
-    call.services().mailboxes.confirm(mailbox, message_id.letter).await?;
-    call.ack(Done {})
+pub(super) async fn confirm(context: &CommandContext, MessageAck { target, message_id }: MessageAck) -> Result<()> {
+    let mailbox = context.agent(Action::Represent, &target)?.profile.key();
+    context.services().mailboxes.confirm(mailbox, message_id.message).await?;
+    context.ack(Done {})
 }
 
-pub(super) async fn status(call: &Call, MessageStatus { message_id }: MessageStatus) -> Result<()> {
-    call.ack(call.services().mailboxes.fate(call.who()?, message_id).await?)
+pub(super) async fn status(context: &CommandContext, MessageStatus { message_id }: MessageStatus) -> Result<()> {
+    context.ack(context.services().mailboxes.outcome(context.who()?, message_id).await?)
 }

@@ -12,19 +12,19 @@ mod task;
 
 use std::sync::Arc;
 
-pub(super) use direct::{Habit, Outgoing};
+pub(super) use direct::{Outgoing, RouteCache};
 pub(super) use session::sign_in;
 
 use super::{
-    lanes::{Kind, Turn},
-    session::{Session, Ticket},
+    queues::{Kind, Sequencing},
+    session::{CommandInfo, Session},
 };
 use crate::{
     access::Action,
     directory::{Entry, Presence},
-    model::{AgentId, Result, audit::Deed, catalog, command::Command, user::Identity},
+    model::{AgentId, Result, audit::AuditEvent, catalog, command::Command, user::Identity},
     services::Services,
-    telemetry::{self, Role, Step},
+    telemetry::{self, Role, TraceSpan},
 };
 
 #[expect(clippy::large_enum_variant, reason = "it lives only until it is boxed with its handler")]
@@ -35,18 +35,18 @@ pub(super) enum Work {
 }
 
 /// One command on its way through a handler. A handler that succeeds has sent its own `ack`.
-struct Call {
+struct CommandContext {
     session: Arc<Session>,
-    ticket: Ticket,
+    info: CommandInfo,
     /// The `from` agent as it was when the command arrived, so that a later `agent.stop` does not undo the command.
-    speaker: Option<Arc<Presence>>,
+    sender: Option<Arc<Presence>>,
 }
 
 /// The fields of an `ack` that has none.
 #[derive(serde::Serialize)]
 struct Done {}
 
-impl Call {
+impl CommandContext {
     fn services(&self) -> &Services {
         self.session.services()
     }
@@ -59,12 +59,12 @@ impl Call {
         self.services().directory.find(self.who()?, action, id.as_str())
     }
 
-    fn speaker(&self, from: &AgentId) -> Result<Arc<Presence>> {
-        self.speaker.clone().map_or_else(|| self.session.speaker(from.as_str()), Ok)
+    fn sender(&self, from: &AgentId) -> Result<Arc<Presence>> {
+        self.sender.clone().map_or_else(|| self.session.sender(from.as_str()), Ok)
     }
 
-    fn optional_speaker(&self, from: Option<&AgentId>) -> Result<Option<Arc<Presence>>> {
-        from.map(|from| self.speaker(from)).transpose()
+    fn optional_sender(&self, from: Option<&AgentId>) -> Result<Option<Arc<Presence>>> {
+        from.map(|from| self.sender(from)).transpose()
     }
 
     /// The user, acting through its agent `from` if there is one.
@@ -76,12 +76,12 @@ impl Call {
         self.services()
             .access
             .audit
-            .record(Deed::new(self.ticket.command).by(self.who()?).on(catalog::Kind::Agent, agent.as_str()));
+            .record(AuditEvent::new(self.info.command).by(self.who()?).on(catalog::Kind::Agent, agent.as_str()));
         Ok(())
     }
 
     fn ack(&self, fields: impl serde::Serialize) -> Result<()> {
-        self.session.ack(&self.ticket, fields);
+        self.session.ack(&self.info, fields);
         Ok(())
     }
 }
@@ -140,7 +140,7 @@ fn is_charged(session: &Session, work: &Work) -> bool {
     }
 }
 
-pub(super) fn queue(session: &Arc<Session>, mut ticket: Ticket, work: Work, bytes: usize) {
+pub(super) fn queue(session: &Arc<Session>, mut info: CommandInfo, work: Work, bytes: usize) {
     let ((target, mut kind, from), access) = (needs(&work), &session.services().access);
     if matches!(kind, Kind::Live | Kind::Durable) && access.inspector().has_classifier() {
         // Messages that overlapped would leave in the order of their verdicts.
@@ -155,17 +155,16 @@ pub(super) fn queue(session: &Arc<Session>, mut ticket: Ticket, work: Work, byte
     let looks = requester.is_some()
         || matches!(work, Work::Command(Command::ChatSend(_)))
         || (target.is_none() && from.is_some());
-    let starting = from.is_some_and(|from| session.lanes.is_starting(from.as_str()));
-    let speaker = from.filter(|_| !starting).and_then(|from| session.speaker(from.as_str()).ok());
-    ticket.subject = target.or(requester).or(from).cloned();
-    let turn = Turn { target: target.cloned(), kind, after_starts: looks || starting, bytes };
+    let starting = from.is_some_and(|from| session.queues.is_starting(from.as_str()));
+    let sender = from.filter(|_| !starting).and_then(|from| session.sender(from.as_str()).ok());
+    info.subject = target.or(requester).or(from).cloned();
+    let turn = Sequencing { target: target.cloned(), kind, after_starts: looks || starting, bytes };
     let charge = || session.who().and_then(|who| access.charge_call(who));
-    if let Some(Err(error)) = is_charged(session, &work).then(|| telemetry::during(ticket.traceparent.clone(), charge))
-    {
-        return session.refuse(&ticket, &error);
+    if let Some(Err(error)) = is_charged(session, &work).then(|| telemetry::during(info.traceparent.clone(), charge)) {
+        return session.refuse(&info, &error);
     }
-    let call = Call { session: session.clone(), ticket, speaker };
-    session.enqueue(turn, run(call, work));
+    let context = CommandContext { session: session.clone(), info, sender };
+    session.enqueue(turn, run(context, work));
 }
 
 /// Whether it begins a trace, when it has no `traceparent`. A live direct message is drawn with its run.
@@ -179,41 +178,42 @@ fn opens_trace(work: &Work) -> bool {
 }
 
 /// Each handler gets a box of its own, so that a command takes only as much memory as its own handler needs.
-fn run(mut call: Call, work: Work) -> futures_util::future::BoxFuture<'static, ()> {
-    let step = Step::new(Role::Server, call.ticket.command, call.ticket.traceparent.as_deref(), opens_trace(&work));
-    let step = step.with("rpc.system.name", "a2a-router").with("rpc.method", call.ticket.command);
-    call.ticket.traceparent = step.traceparent().map(str::to_owned);
+fn run(mut context: CommandContext, work: Work) -> futures_util::future::BoxFuture<'static, ()> {
+    let step =
+        TraceSpan::new(Role::Server, context.info.command, context.info.traceparent.as_deref(), opens_trace(&work));
+    let step = step.with("rpc.system.name", "a2a-router").with("rpc.method", context.info.command);
+    context.info.traceparent = step.traceparent().map(str::to_owned);
     macro_rules! handle {
         ($handler:expr) => {
             Box::pin(async move {
                 if let Err(error) = step.run($handler).await {
-                    call.session.refuse(&call.ticket, &error);
+                    context.session.refuse(&context.info, &error);
                 }
             })
         };
     }
     let command = match work {
-        Work::Direct(deferred) => return handle!(deferred::send(&call, deferred)),
+        Work::Direct(deferred) => return handle!(deferred::send(&context, deferred)),
         Work::Command(command) => command,
     };
     match command {
         Command::Auth(_) => unreachable!("the intake answers it, before any other command"),
-        Command::ChannelConnect(_) => handle!(session::connect_channel(&call)),
-        Command::AgentStart(it) => handle!(agent::start(&call, it)),
-        Command::AgentStop(it) => handle!(agent::stop(&call, it)),
-        Command::AgentRemove(it) => handle!(agent::remove(&call, it)),
-        Command::AgentFree(it) => handle!(agent::free(&call, it)),
-        Command::DirectoryRequest(it) => handle!(agent::list(&call, it)),
-        Command::ResourceDeliver(it) => handle!(mail::deliver_resource(&call, it)),
-        Command::MessageAck(it) => handle!(mail::confirm(&call, it)),
-        Command::MessageStatus(it) => handle!(mail::status(&call, it)),
-        Command::DecisionAdvise(it) => handle!(decision::advise(&call, it)),
-        Command::ProcessingStart(it) => handle!(processing::start(&call, it)),
-        Command::ProcessingFinish(it) => handle!(processing::finish(&call, it)),
-        Command::ChatSend(it) => handle!(processing::chat(&call, it)),
-        Command::TaskUpdate(it) => handle!(task::update(&call, it)),
-        Command::TaskReply(it) => handle!(task::reply(&call, it)),
-        Command::TaskCancel(it) => handle!(task::cancel(&call, it)),
-        Command::TaskWatch(it) => handle!(task::watch(&call, it)),
+        Command::ChannelConnect(_) => handle!(session::connect_channel(&context)),
+        Command::AgentStart(it) => handle!(agent::start(&context, it)),
+        Command::AgentStop(it) => handle!(agent::stop(&context, it)),
+        Command::AgentRemove(it) => handle!(agent::remove(&context, it)),
+        Command::AgentFree(it) => handle!(agent::free(&context, it)),
+        Command::DirectoryRequest(it) => handle!(agent::list(&context, it)),
+        Command::ResourceDeliver(it) => handle!(mail::deliver_resource(&context, it)),
+        Command::MessageAck(it) => handle!(mail::confirm(&context, it)),
+        Command::MessageStatus(it) => handle!(mail::status(&context, it)),
+        Command::DecisionAdvise(it) => handle!(decision::advise(&context, it)),
+        Command::ProcessingStart(it) => handle!(processing::start(&context, it)),
+        Command::ProcessingFinish(it) => handle!(processing::finish(&context, it)),
+        Command::ChatSend(it) => handle!(processing::chat(&context, it)),
+        Command::TaskUpdate(it) => handle!(task::update(&context, it)),
+        Command::TaskReply(it) => handle!(task::reply(&context, it)),
+        Command::TaskCancel(it) => handle!(task::cancel(&context, it)),
+        Command::TaskWatch(it) => handle!(task::watch(&context, it)),
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Call, Done};
+use super::{CommandContext, Done};
 use crate::{
     access::Action,
     directory::Entry,
@@ -14,7 +14,7 @@ use crate::{
         task::TaskRecord,
     },
     monitor::{ChatKind, Content, Parties},
-    tasks::{Audience, NewTask, Report},
+    tasks::{NewTask, Report, Watcher},
 };
 
 /// The fields of an `ack` about a task.
@@ -41,12 +41,12 @@ impl<'a> Summary<'a> {
     }
 }
 
-pub(super) async fn start(call: &Call, command: ProcessingStart) -> Result<()> {
+pub(super) async fn start(context: &CommandContext, command: ProcessingStart) -> Result<()> {
     let ProcessingStart { target, task, parts, from, context_id, task_id, durable, timeout_ms, idempotency_key: key } =
         command;
     let mut new = new_task(
-        call,
-        call.services().callee(&call.who()?.through(from.as_ref()), target.as_str())?,
+        context,
+        context.services().callee(&context.who()?.through(from.as_ref()), target.as_str())?,
         from.as_ref(),
         task,
     )?;
@@ -55,49 +55,51 @@ pub(super) async fn start(call: &Call, command: ProcessingStart) -> Result<()> {
         new.message.parts.extend(parts);
     }
     let (durable, timeout_ms) = (durable == Some(true), timeout_ms.map(|timeout| timeout.get().into()));
-    submit(call, NewTask { context_id, task_id, key, durable, timeout_ms, ..new }).await
+    submit(context, NewTask { context_id, task_id, key, durable, timeout_ms, ..new }).await
 }
 
 pub(super) async fn chat(
-    call: &Call,
+    context: &CommandContext,
     ChatSend { text, target, from, context_id, idempotency_key: key }: ChatSend,
 ) -> Result<()> {
-    let (decision, who) = (&call.services().decision, &call.who()?.through(from.as_ref()));
+    let (decision, who) = (&context.services().decision, &context.who()?.through(from.as_ref()));
     let agent = match &target {
-        Some(target) => call.services().callee(who, target.as_str())?,
+        Some(target) => context.services().callee(who, target.as_str())?,
         None if key.is_some() => {
             return Err(Error::field("idempotencyKey", "needs a `target`, as a key is per target"));
         }
-        None => call.services().callee(who, decision.pick(who, &text, from.as_ref()).await?.profile.id().as_str())?,
+        None => {
+            context.services().callee(who, decision.pick(who, &text, from.as_ref()).await?.profile.id().as_str())?
+        }
     };
     // The suggestions go to the agent, so they are those that its own user may call.
     let owner = crate::model::user::Identity::of(agent.profile.owner.clone()).through(Some(agent.profile.id()));
     let except = from.iter().chain([agent.profile.id()]).cloned().collect();
     let suggestions = Some(decision.suggest(&owner, &text, except).await);
-    submit(call, NewTask { context_id, key, suggestions, ..new_task(call, agent, from.as_ref(), text)? }).await
+    submit(context, NewTask { context_id, key, suggestions, ..new_task(context, agent, from.as_ref(), text)? }).await
 }
 
-fn new_task(call: &Call, agent: Entry, from: Option<&AgentId>, text: String) -> Result<NewTask> {
-    let new = NewTask::new(agent, call.who()?.user.clone(), Message::text(Role::User, text));
-    Ok(NewTask { requester: call.optional_speaker(from)?, traceparent: call.ticket.traceparent.clone(), ..new })
+fn new_task(context: &CommandContext, agent: Entry, from: Option<&AgentId>, text: String) -> Result<NewTask> {
+    let new = NewTask::new(agent, context.who()?.user.clone(), Message::text(Role::User, text));
+    Ok(NewTask { requester: context.optional_sender(from)?, traceparent: context.info.traceparent.clone(), ..new })
 }
 
-async fn submit(call: &Call, new: NewTask) -> Result<()> {
-    let (tasks, speaker) = (&call.services().tasks, new.requester.clone());
-    let started = call.services().start_task(&call.through(speaker.as_ref())?, new).await?;
+async fn submit(context: &CommandContext, new: NewTask) -> Result<()> {
+    let (tasks, sender) = (&context.services().tasks, new.requester.clone());
+    let started = context.services().start_task(&context.through(sender.as_ref())?, new).await?;
     let task = started.task;
-    call.ack(Summary { duplicate: started.duplicate, ..Summary::of(&task) })?;
-    let requester = speaker.filter(|speaker| task.requester.as_ref().is_some_and(|to| to.address == speaker.address));
+    context.ack(Summary { duplicate: started.duplicate, ..Summary::of(&task) })?;
+    let requester = sender.filter(|sender| task.requester.as_ref().is_some_and(|to| to.address == sender.address));
     let after = if started.duplicate { task.events - u64::from(task.state.is_paused()) } else { task.last_ask - 1 };
-    tasks.relay(task, after, Audience { outbox: call.session.outbox.clone(), requester }, false);
+    tasks.notify(task, after, Watcher { outbox: context.session.outbox.clone(), requester }, false);
     // A command of another kind must not overtake it.
     started.offered.await;
     Ok(())
 }
 
-pub(super) async fn finish(call: &Call, command: ProcessingFinish) -> Result<()> {
+pub(super) async fn finish(context: &CommandContext, command: ProcessingFinish) -> Result<()> {
     let ProcessingFinish { target, task_id, attempt, result, error } = command;
-    let (services, agent) = (call.services(), call.meant(Action::Represent, &target)?);
+    let (services, agent) = (context.services(), context.own_replica_of(Action::Represent, &target)?);
     let outcome = match (result, error) {
         (Some(_), Some(_)) => return Err(Error::field("error", "cannot come with a `result`")),
         (result, error) => error.map_or(Ok(result), Err),
@@ -113,9 +115,10 @@ pub(super) async fn finish(call: &Call, command: ProcessingFinish) -> Result<()>
         let content = || text.as_deref().map(Content::text).unwrap_or_default();
         services.monitor.chat(ChatKind::Result, [Some(&target), None], Parties::of(None, [&*agent.profile]), content);
         services.directory.show(&agent, Activity::Reporting).await;
-        return call.ack(Done {});
+        return context.ack(Done {});
     };
-    let task = services.tasks.report(&task_id, call.reporter(&agent, attempt, None), Report::Finish(outcome)).await?;
+    let task =
+        services.tasks.report(&task_id, context.reporter(&agent, attempt, None), Report::Finish(outcome)).await?;
     services.directory.show(&agent, Activity::Reporting).await;
-    call.ack(Summary::of(&task))
+    context.ack(Summary::of(&task))
 }

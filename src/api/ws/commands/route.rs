@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use crate::{
-    access::{Action, Clearance},
+    access::{Action, Permit},
     api::ws::session::Session,
     bridge::Bundle,
     directory::Presence,
@@ -63,7 +63,7 @@ impl<'a> To<'a> {
 pub(super) struct Ends {
     pub from: Arc<Presence>,
     pub to: Arc<Presence>,
-    pub clearance: Clearance,
+    pub permit: Permit,
 }
 
 pub(super) struct Route {
@@ -73,19 +73,19 @@ pub(super) struct Route {
     by_address: bool,
     pub ends: Result<Ends>,
     /// Of the rules that it was judged by.
-    edition: u64,
+    rules_version: u64,
     /// What each of its bundles starts from.
     pub empty: Bundle,
 }
 
 impl Route {
-    pub fn new(session: &Arc<Session>, from: &str, to: To, speaker: Result<Arc<Presence>>) -> Arc<Self> {
+    pub fn new(session: &Arc<Session>, from: &str, to: To, sender: Result<Arc<Presence>>) -> Arc<Self> {
         let access = &session.services().access;
-        let edition = access.edition();
-        let ends = speaker.and_then(|from| {
+        let rules_version = access.rules_version();
+        let ends = sender.and_then(|from| {
             let who = session.who()?.through(Some(from.id()));
             let to = to.resolve(session, &who)?;
-            Ok(Ends { clearance: access.clear(&who, to.id(), true), from, to })
+            Ok(Ends { permit: access.clear(&who, to.id(), true), from, to })
         });
         let bundle = |Ends { from, to, .. }: &Ends| {
             Bundle::new(Some(from), to.address, &DirectFrame::opening(from.id().as_str(), from.address, to.id()))
@@ -93,7 +93,7 @@ impl Route {
         let empty = ends.as_ref().map(bundle).unwrap_or_default();
         let (To::Address(name) | To::Id(name), by_address) = (to, matches!(to, To::Address(_)));
         let [from, to] = [from, name].map(|name| excerpt(name, KEPT).into());
-        Arc::new(Self { session: session.clone(), from, to, by_address, ends, edition, empty })
+        Arc::new(Self { session: session.clone(), from, to, by_address, ends, rules_version, empty })
     }
 
     fn to(&self) -> To<'_> {
@@ -106,10 +106,10 @@ impl Route {
 
     /// Whether resolving it again would give the same, and a message need not wait for its turn.
     pub fn is_clear(&self) -> bool {
-        let lanes = &self.session.lanes;
+        let queues = &self.session.queues;
         self.ends.as_ref().is_ok_and(|Ends { from, to, .. }| {
-            (lanes.is_idle() || !(lanes.is_starting(&self.from) || lanes.is_busy(to.id().as_str())))
-                && self.edition == self.session.services().access.edition()
+            (queues.is_idle() || !(queues.is_starting(&self.from) || queues.is_busy(to.id().as_str())))
+                && self.rules_version == self.session.services().access.rules_version()
                 && from.is_live()
                 && to.is_live()
                 && (self.by_address || !to.profile.agent.is_shared())
@@ -129,12 +129,12 @@ impl Route {
 
 /// What stood around the text of a frame. A frame with the very same bytes around another JSON string means the same
 /// but for its text, so only that string needs parsing.
-pub(super) struct Mould {
+pub(super) struct FrameTemplate {
     around: Box<str>,
     before: usize,
 }
 
-impl Mould {
+impl FrameTemplate {
     /// `direct` must have been parsed from `frame`.
     pub fn of(frame: &str, direct: &Direct) -> Option<Self> {
         let text = direct.text.get();
@@ -158,13 +158,13 @@ mod tests {
     fn a_mould_fits_only_frames_that_differ_in_their_text_alone() {
         let frame = |text: &str| format!(r#"{{"type":"a2a.message.direct","text":{text},"from":"a","to":"b"}}"#);
         let first = frame(r#""first""#);
-        let mould = Mould::of(&first, &serde_json::from_str(&first).unwrap()).unwrap();
+        let template = FrameTemplate::of(&first, &serde_json::from_str(&first).unwrap()).unwrap();
         for text in [r#""""#, r#""ñ""#, r#""\"\n\\""#] {
-            assert_eq!(mould.text(&frame(text)).unwrap().get(), text);
+            assert_eq!(template.text(&frame(text)).unwrap().get(), text);
         }
         for text in [r#""a","durable":true,"x":"b""#, r#""a\""#, "\"a\nb\"", "\"", "7", "", r#""\x""#] {
-            assert!(mould.text(&frame(text)).is_none(), "{text}");
+            assert!(template.text(&frame(text)).is_none(), "{text}");
         }
-        assert!(mould.text(&first.replace(r#""b""#, r#""c""#)).is_none());
+        assert!(template.text(&first.replace(r#""b""#, r#""c""#)).is_none());
     }
 }

@@ -3,7 +3,7 @@
 use futures_util::future::try_join_all;
 use serde::Serialize;
 
-use super::{Call, processing::Summary};
+use super::{CommandContext, processing::Summary};
 use crate::{
     access::Action,
     directory::Entry,
@@ -12,17 +12,17 @@ use crate::{
         a2a::{Message, Role, Task, check_parts},
         command::{TaskCancel, TaskReply, TaskUpdate, TaskWatch},
     },
-    tasks::{Audience, Chunk, Report, Reporter},
+    tasks::{Chunk, Report, Reporter, Watcher},
 };
 
-impl Call {
+impl CommandContext {
     pub(super) fn reporter(&self, agent: &Entry, attempt: Option<u32>, sequence: Option<u64>) -> Reporter {
-        let address = self.session.seated(agent.profile.id().as_str()).map(|own| own.address);
+        let address = self.session.hosted(agent.profile.id().as_str()).map(|own| own.address);
         Reporter { agent: agent.profile.key(), address, attempt, sequence, metadata: None }
     }
 }
 
-pub(super) async fn update(call: &Call, command: TaskUpdate) -> Result<()> {
+pub(super) async fn update(context: &CommandContext, command: TaskUpdate) -> Result<()> {
     let TaskUpdate {
         target,
         task_id,
@@ -52,28 +52,32 @@ pub(super) async fn update(call: &Call, command: TaskUpdate) -> Result<()> {
     if metadata.as_ref().is_some_and(|metadata| !metadata.get().starts_with('{')) {
         return Err(Error::field("metadata", "must be an object"));
     }
-    let by = Reporter { metadata, ..call.reporter(&call.agent(Action::Represent, &target)?, attempt, sequence) };
+    let by = Reporter { metadata, ..context.reporter(&context.agent(Action::Represent, &target)?, attempt, sequence) };
     let says_more = checkpoint.is_none() || state.is_some() || message.is_some() || chunk.is_some();
     let reports = checkpoint.map(Report::Checkpoint).into_iter().chain(says_more.then_some(Report::Update {
         state,
         message,
         chunk,
     }));
-    let tasks = try_join_all(reports.map(|report| call.services().tasks.report(&task_id, by.clone(), report))).await?;
-    call.ack(tasks.last().map(|task| Summary::of(task)))
+    let tasks =
+        try_join_all(reports.map(|report| context.services().tasks.report(&task_id, by.clone(), report))).await?;
+    context.ack(tasks.last().map(|task| Summary::of(task)))
 }
 
-pub(super) async fn reply(call: &Call, TaskReply { target, task_id, attempt, message }: TaskReply) -> Result<()> {
+pub(super) async fn reply(
+    context: &CommandContext,
+    TaskReply { target, task_id, attempt, message }: TaskReply,
+) -> Result<()> {
     check_parts(&message.parts, "message.parts")?;
-    let by = call.reporter(&call.agent(Action::Represent, &target)?, attempt, None);
-    call.ack(Summary::of(&*call.services().tasks.report(&task_id, by, Report::Reply(message)).await?))
+    let by = context.reporter(&context.agent(Action::Represent, &target)?, attempt, None);
+    context.ack(Summary::of(&*context.services().tasks.report(&task_id, by, Report::Reply(message)).await?))
 }
 
-pub(super) async fn cancel(call: &Call, TaskCancel { task_id }: TaskCancel) -> Result<()> {
-    call.ack(Summary::of(&*call.services().tasks.cancel(call.who()?, &task_id).await?))
+pub(super) async fn cancel(context: &CommandContext, TaskCancel { task_id }: TaskCancel) -> Result<()> {
+    context.ack(Summary::of(&*context.services().tasks.cancel(context.who()?, &task_id).await?))
 }
 
-pub(super) async fn watch(call: &Call, TaskWatch { task_id, after }: TaskWatch) -> Result<()> {
+pub(super) async fn watch(context: &CommandContext, TaskWatch { task_id, after }: TaskWatch) -> Result<()> {
     #[derive(Serialize)]
     struct Watching<'a> {
         target: &'a crate::model::AgentId,
@@ -81,10 +85,10 @@ pub(super) async fn watch(call: &Call, TaskWatch { task_id, after }: TaskWatch) 
         /// The last event that the snapshot includes.
         event: u64,
     }
-    let tasks = &call.services().tasks;
-    let task = tasks.watch(call.who()?, &task_id).await?;
+    let tasks = &context.services().tasks;
+    let task = tasks.watch(context.who()?, &task_id).await?;
     let event = after.unwrap_or(task.events);
-    call.ack(Watching { target: &task.agent.id, task: tasks.snapshot(&task, event).await?, event })?;
-    tasks.relay(task, event, Audience { outbox: call.session.outbox.clone(), requester: None }, true);
+    context.ack(Watching { target: &task.agent.id, task: tasks.snapshot(&task, event).await?, event })?;
+    tasks.notify(task, event, Watcher { outbox: context.session.outbox.clone(), requester: None }, true);
     Ok(())
 }

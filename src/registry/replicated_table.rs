@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use crate::{
-    mesh::{Mesh, Topic},
+    mesh::{Mesh, Method},
     model::{Result, json},
     queue::{Batcher, Job, Listeners},
     store::{self, Record, Store},
@@ -29,9 +29,9 @@ struct Reread(Option<String>);
 
 impl Job for Reread {}
 
-pub struct Shelf<T> {
+pub struct ReplicatedTable<T> {
     kind: &'static str,
-    topic: Topic,
+    method: Method,
     mesh: Arc<Mesh>,
     store: Arc<dyn Store>,
     /// Each with its stamp.
@@ -42,16 +42,16 @@ pub struct Shelf<T> {
     pub changes: Listeners<Arc<T>>,
 }
 
-impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Shelf<T> {
-    pub fn new(kind: &'static str, topic: Topic, mesh: &Arc<Mesh>, store: &Arc<dyn Store>) -> Arc<Self> {
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> ReplicatedTable<T> {
+    pub fn new(kind: &'static str, method: Method, mesh: &Arc<Mesh>, store: &Arc<dyn Store>) -> Arc<Self> {
         let ((copies, rereads, stale, changes), mesh, store) = (Default::default(), mesh.clone(), store.clone());
-        let shelf = Arc::new(Self { kind, topic, mesh, store, copies, rereads, stale, changes });
-        let this = shelf.clone();
-        shelf.mesh.serve(topic, move |_, id, reply| reply.later(this.reread(Some(id))));
-        let this = shelf.clone();
+        let replicated_table = Arc::new(Self { kind, method, mesh, store, copies, rereads, stale, changes });
+        let this = replicated_table.clone();
+        replicated_table.mesh.serve(method, move |_, id, reply| reply.later(this.reread(Some(id))));
+        let this = replicated_table.clone();
         // News may have been lost.
-        shelf.mesh.events.add(move |_| this.stale.notify_one());
-        shelf
+        replicated_table.mesh.events.add(move |_| this.stale.notify_one());
+        replicated_table
     }
 
     /// Loads the records, and keeps the copy whole from then on.
@@ -85,7 +85,7 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Shelf<T> {
         let outcome = store::amend(&*self.store, self.kind, id, change).await;
         // Even after a failure, since the write may have happened, or an earlier one that failed may have.
         _ = timeout(CLUSTER_WAIT, async {
-            tokio::join!(self.reread(Some(id.to_owned())), self.mesh.broadcast(self.topic, &id))
+            tokio::join!(self.reread(Some(id.to_owned())), self.mesh.broadcast(self.method, &id))
         })
         .await;
         outcome

@@ -4,19 +4,19 @@ use std::{hash::Hash, mem, time::Duration};
 
 use foldhash::HashMap;
 
-pub struct Absences<K> {
+pub struct AbsenceTimer<K> {
     last: HashMap<K, Duration>,
     current: HashMap<K, Duration>,
     elapsed: Duration,
 }
 
-impl<K> Default for Absences<K> {
+impl<K> Default for AbsenceTimer<K> {
     fn default() -> Self {
         Self { last: HashMap::default(), current: HashMap::default(), elapsed: Duration::ZERO }
     }
 }
 
-impl<K: Hash + Eq> Absences<K> {
+impl<K: Hash + Eq> AbsenceTimer<K> {
     /// Begins a round, `elapsed` after the last. Whatever was not noted in that one starts from zero again.
     pub fn begin(&mut self, elapsed: Duration) {
         (self.last, self.elapsed) = (mem::take(&mut self.current), elapsed);

@@ -35,7 +35,7 @@ pub(super) enum Kind {
     Report,
 }
 
-pub(super) struct Turn {
+pub(super) struct Sequencing {
     pub target: Option<AgentId>,
     pub kind: Kind,
     /// Whether it waits for the socket's earlier starts.
@@ -51,7 +51,7 @@ struct Job {
     run: BoxFuture<'static, ()>,
 }
 
-struct Lane {
+struct CommandQueue {
     jobs: VecDeque<Job>,
     arrived: Arc<Notify>,
     /// The number of the latest start in it.
@@ -60,12 +60,12 @@ struct Lane {
 
 #[derive(Default)]
 struct State {
-    lanes: HashMap<AgentId, Lane>,
+    queues: HashMap<AgentId, CommandQueue>,
     starts: BTreeSet<u64>,
 }
 
 #[derive(Default)]
-pub(super) struct Lanes {
+pub(super) struct CommandQueues {
     /// Of the commands in progress.
     bytes: AtomicUsize,
     /// An idle socket keeps no memory here.
@@ -74,7 +74,7 @@ pub(super) struct Lanes {
     started: Notify,
 }
 
-impl Lanes {
+impl CommandQueues {
     pub fn is_idle(&self) -> bool {
         self.bytes.load(Ordering::Acquire) == 0
     }
@@ -84,12 +84,12 @@ impl Lanes {
     }
 
     pub fn is_busy(&self, target: &str) -> bool {
-        self.holds(|state| state.lanes.contains_key(target))
+        self.holds(|state| state.queues.contains_key(target))
     }
 
     pub fn is_starting(&self, agent: &str) -> bool {
         self.holds(|state| {
-            state.lanes.get(agent).and_then(|lane| lane.start).is_some_and(|start| state.starts.contains(&start))
+            state.queues.get(agent).and_then(|queue| queue.start).is_some_and(|start| state.starts.contains(&start))
         })
     }
 
@@ -113,36 +113,40 @@ impl Lanes {
 }
 
 impl Session {
-    pub fn enqueue(self: &Arc<Self>, Turn { target, kind, after_starts, bytes }: Turn, run: BoxFuture<'static, ()>) {
-        let (session, bytes, mut state) = (self.clone(), bytes.max(LEAST_BYTES), self.lanes.state.lock());
-        self.lanes.bytes.fetch_add(bytes, Ordering::AcqRel);
-        let (state, number) = (state.get_or_insert_default(), self.lanes.numbered.fetch_add(1, Ordering::Relaxed));
+    pub fn enqueue(
+        self: &Arc<Self>,
+        Sequencing { target, kind, after_starts, bytes }: Sequencing,
+        run: BoxFuture<'static, ()>,
+    ) {
+        let (session, bytes, mut state) = (self.clone(), bytes.max(LEAST_BYTES), self.queues.state.lock());
+        self.queues.bytes.fetch_add(bytes, Ordering::AcqRel);
+        let (state, number) = (state.get_or_insert_default(), self.queues.numbered.fetch_add(1, Ordering::Relaxed));
         let start = (kind == Kind::Start).then_some(number);
         state.starts.extend(start);
         let run = Box::pin(async move {
             run.await;
             if start.is_some() {
-                session.lanes.state.lock().iter_mut().for_each(|state| _ = state.starts.remove(&number));
-                session.lanes.started.notify_waiters();
+                session.queues.state.lock().iter_mut().for_each(|state| _ = state.starts.remove(&number));
+                session.queues.started.notify_waiters();
             }
-            session.lanes.bytes.fetch_sub(bytes, Ordering::AcqRel);
+            session.queues.bytes.fetch_sub(bytes, Ordering::AcqRel);
         });
         let (session, job) = (self.clone(), Job { kind, after_starts, number, run });
-        match target.map(|target| state.lanes.entry(target)) {
-            Some(Entry::Occupied(mut lane)) => {
-                let lane = lane.get_mut();
-                lane.jobs.push_back(job);
-                lane.start = start.or(lane.start);
-                lane.arrived.notify_one();
+        match target.map(|target| state.queues.entry(target)) {
+            Some(Entry::Occupied(mut queue)) => {
+                let queue = queue.get_mut();
+                queue.jobs.push_back(job);
+                queue.start = start.or(queue.start);
+                queue.arrived.notify_one();
             }
             Some(Entry::Vacant(slot)) => {
                 let (target, arrived) = (slot.key().clone(), Arc::new(Notify::new()));
-                slot.insert(Lane { jobs: VecDeque::from([job]), arrived: arrived.clone(), start });
+                slot.insert(CommandQueue { jobs: VecDeque::from([job]), arrived: arrived.clone(), start });
                 tokio::spawn(async move { session.work(target, &arrived).await });
             }
             None => drop(tokio::spawn(async move {
                 if job.after_starts {
-                    session.lanes.starts_before(job.number).await;
+                    session.queues.starts_before(job.number).await;
                 }
                 job.run.await;
             })),
@@ -163,12 +167,12 @@ impl Session {
             let changes = std::mem::replace(&mut kind, job.kind) != job.kind;
             if changes
                 || matches!(kind, Kind::Alone | Kind::Start)
-                || (job.after_starts && self.lanes.has_starts_before(job.number))
+                || (job.after_starts && self.queues.has_starts_before(job.number))
             {
                 while running.next().await.is_some() {}
             }
             if job.after_starts {
-                self.lanes.starts_before(job.number).await;
+                self.queues.starts_before(job.number).await;
             }
             if futures_util::poll!(&mut job.run).is_pending() {
                 running.push(job.run);
@@ -178,12 +182,12 @@ impl Session {
 
     /// `None` when the lane has closed, as it does once it has nothing left to do.
     fn next_job(&self, target: &AgentId, idle: bool) -> Option<Option<Job>> {
-        let mut state = self.lanes.state.lock();
-        let job = state.as_mut()?.lanes.get_mut(target)?.jobs.pop_front();
+        let mut state = self.queues.state.lock();
+        let job = state.as_mut()?.queues.get_mut(target)?.jobs.pop_front();
         if job.is_some() || !idle {
             return Some(job);
         }
-        state.take_if(|state| state.lanes.remove(target).is_some() && state.lanes.is_empty());
+        state.take_if(|state| state.queues.remove(target).is_some() && state.queues.is_empty());
         None
     }
 }

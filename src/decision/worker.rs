@@ -9,11 +9,11 @@ use std::{
 use foldhash::HashMap;
 use tokio::sync::{Mutex, Notify, oneshot};
 
-use super::{index::Index, meaning::Meaning, sense::Sense, subjects::Digest};
+use super::{calibrated_model::CalibratedModel, embeddings::Embeddings, index::Index, subjects::Digest};
 use crate::{
     embedding::{Progress, Source},
     model::{Error, Result, catalog::Key},
-    queue::Stale,
+    queue::DirtySet,
     registry::Registry,
     store::Store,
 };
@@ -31,28 +31,28 @@ const LONGEST_RETRY: Duration = Duration::from_mins(30);
 pub struct State {
     pub index: Index,
     /// Loaded at most once in each term as leader.
-    sense: Option<Option<Sense>>,
+    calibrated_model: Option<Option<CalibratedModel>>,
 }
 
 impl State {
-    pub fn sense(&self) -> Option<&Sense> {
-        self.sense.as_ref()?.as_ref()
+    pub fn calibrated_model(&self) -> Option<&CalibratedModel> {
+        self.calibrated_model.as_ref()?.as_ref()
     }
 
     /// Whether a little more work would give every document its vectors.
     pub fn is_nearly_ready(&self) -> bool {
-        self.sense().is_some()
+        self.calibrated_model().is_some()
             && (self.index.unsought.len() + self.index.seeking > 0 || (1..=FEW).contains(&self.index.uncomputed.len()))
     }
 }
 
-pub struct Mind {
+pub struct RankingWorker {
     registry: Arc<Registry>,
     store: Arc<dyn Store>,
     /// Its lock is the queue of questions, in which background work takes turns.
     state: Arc<Mutex<State>>,
     threads: OnceLock<Option<rayon::ThreadPool>>,
-    stale: Stale<Key>,
+    stale: DirtySet<Key>,
     /// The model's folder, once it is on disk.
     folder: OnceLock<PathBuf>,
     stepping: Mutex<()>,
@@ -67,11 +67,11 @@ fn threads() -> Option<rayon::ThreadPool> {
     pool.start_handler(lower).panic_handler(drop).build().ok()
 }
 
-fn blob(sense: &Sense, digest: &Digest) -> String {
-    format!("vectors/1/{}/{}", sense.model.fingerprint, hex::encode(digest))
+fn blob(calibrated_model: &CalibratedModel, digest: &Digest) -> String {
+    format!("vectors/1/{}/{}", calibrated_model.model.fingerprint, hex::encode(digest))
 }
 
-impl Mind {
+impl RankingWorker {
     pub fn new(registry: Arc<Registry>, store: Arc<dyn Store>) -> Arc<Self> {
         let (state, threads, stale, folder, stepping, wake) = Default::default();
         Arc::new(Self { registry, store, state, threads, stale, folder, stepping, wake })
@@ -107,7 +107,7 @@ impl Mind {
     }
 
     /// Runs `work` in its turn, on an index that is up to date.
-    pub async fn think<T: Send + 'static>(
+    pub async fn run_in_turn<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&mut State) -> T + Send + 'static,
     ) -> Result<T> {
@@ -133,10 +133,11 @@ impl Mind {
             }
         }
         state.index.tidy();
-        if let (None, Some(folder)) = (&state.sense, self.folder.get()) {
-            let loaded =
-                Sense::load(folder).inspect(|_| tracing::info!("the Decision Agent ranks by meaning and keywords"));
-            state.sense = Some(loaded.inspect_err(|error| tracing::error!("{error:#}; ranking by keywords")).ok());
+        if let (None, Some(folder)) = (&state.calibrated_model, self.folder.get()) {
+            let loaded = CalibratedModel::load(folder)
+                .inspect(|_| tracing::info!("the Decision Agent ranks by meaning and keywords"));
+            state.calibrated_model =
+                Some(loaded.inspect_err(|error| tracing::error!("{error:#}; ranking by keywords")).ok());
         }
     }
 
@@ -149,24 +150,24 @@ impl Mind {
     /// Gives some more documents their vectors: from the store, or else from the model. Returns whether any are left.
     pub async fn step(self: &Arc<Self>) -> Result<bool> {
         let _alone = self.stepping.lock().await;
-        let (sought, abandoned) = self.think(take_errands).await?;
+        let (sought, abandoned) = self.run_in_turn(take_blob_work).await?;
         if !abandoned.is_empty() {
             _ = self.store.delete_blobs(&abandoned).await;
         }
         if sought.is_empty() {
-            let (computed, has_more) = self.think(compute_some).await?;
+            let (computed, has_more) = self.run_in_turn(compute_some).await?;
             // Without the store they only have to be computed again by the next leader.
             _ = self.store.put_blobs(computed).await;
             return Ok(has_more);
         }
         let keys: Vec<_> = sought.iter().map(|(key, _)| key.clone()).collect();
         let mut found: HashMap<_, _> = self.store.blobs(&keys).await.unwrap_or_default().into_iter().collect();
-        self.think(move |state| {
-            let width = state.sense().map_or(0, |sense| sense.model.dimensions());
+        self.run_in_turn(move |state| {
+            let width = state.calibrated_model().map_or(0, |calibrated_model| calibrated_model.model.dimensions());
             state.index.seeking = 0;
             for (key, digest) in sought {
-                match found.remove(&key).and_then(|bytes| Meaning::read(bytes, width)) {
-                    Some(meaning) => state.index.learn(&digest, meaning),
+                match found.remove(&key).and_then(|bytes| Embeddings::read(bytes, width)) {
+                    Some(embeddings) => state.index.learn(&digest, embeddings),
                     None => state.index.uncomputed.push_back(digest),
                 }
             }
@@ -177,30 +178,30 @@ impl Mind {
 }
 
 /// The blobs to look for, and those to delete.
-fn take_errands(State { index, sense }: &mut State) -> (Vec<(String, Digest)>, Vec<String>) {
-    let Some(Some(sense)) = sense else { return Default::default() };
+fn take_blob_work(State { index, calibrated_model }: &mut State) -> (Vec<(String, Digest)>, Vec<String>) {
+    let Some(Some(calibrated_model)) = calibrated_model else { return Default::default() };
     let [sought, abandoned] =
         [&mut index.unsought, &mut index.abandoned].map(|all| all.split_off(all.len().saturating_sub(SOUGHT_AT_ONCE)));
     index.seeking = sought.len();
     (
-        sought.into_iter().map(|digest| (blob(sense, &digest), digest)).collect(),
-        abandoned.iter().map(|digest| blob(sense, digest)).collect(),
+        sought.into_iter().map(|digest| (blob(calibrated_model, &digest), digest)).collect(),
+        abandoned.iter().map(|digest| blob(calibrated_model, digest)).collect(),
     )
 }
 
 /// The blobs to store, and whether there is more to do.
-fn compute_some(State { index, sense }: &mut State) -> (Vec<(String, Vec<u8>)>, bool) {
-    let (Some(Some(sense)), began, mut computed) = (sense, Instant::now(), Vec::new()) else {
+fn compute_some(State { index, calibrated_model }: &mut State) -> (Vec<(String, Vec<u8>)>, bool) {
+    let (Some(Some(calibrated_model)), began, mut computed) = (calibrated_model, Instant::now(), Vec::new()) else {
         return Default::default();
     };
     // The newest first, so that one agent need not wait behind a crowd.
     while began.elapsed() < TURN
         && let Some(digest) = index.uncomputed.pop_back()
     {
-        match index.lacking(&digest).map(|document| Meaning::compute(sense, document)) {
-            Some(Ok(meaning)) => {
-                computed.push((blob(sense, &digest), meaning.bytes.to_vec()));
-                index.learn(&digest, meaning);
+        match index.lacking(&digest).map(|document| Embeddings::compute(calibrated_model, document)) {
+            Some(Ok(embeddings)) => {
+                computed.push((blob(calibrated_model, &digest), embeddings.bytes.to_vec()));
+                index.learn(&digest, embeddings);
             }
             Some(Err(error)) => tracing::warn!("cannot compute a vector: {error:#}"),
             None => {}

@@ -9,19 +9,19 @@ use super::{AgentKey, Timestamp, UserId};
 
 /// It comes from the store's counter, so it also gives the order of delivery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct LetterId(pub u64);
+pub struct MessageNumber(pub u64);
 
-/// A durable message's `messageId`. A confirmed letter leaves no trace, so the id carries the time that tells it
+/// A durable message's `messageId`. A confirmed message leaves no trace, so the id carries the time that tells it
 /// from one that is too old to know about.
 #[derive(Debug, Clone, Copy, PartialEq, SerializeDisplay, DeserializeFromStr)]
 pub struct MessageId {
-    pub letter: LetterId,
+    pub message: MessageNumber,
     pub accepted_at: Timestamp,
 }
 
 impl fmt::Display for MessageId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "msg_{:x}_{}", self.accepted_at.0, self.letter.0)
+        write!(f, "msg_{:x}_{}", self.accepted_at.0, self.message.0)
     }
 }
 
@@ -30,9 +30,9 @@ impl FromStr for MessageId {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parse = || {
-            let (time, letter) = text.strip_prefix("msg_")?.split_once('_')?;
+            let (time, message) = text.strip_prefix("msg_")?.split_once('_')?;
             Some(Self {
-                letter: LetterId(letter.parse().ok()?),
+                message: MessageNumber(message.parse().ok()?),
                 accepted_at: Timestamp(i64::from_str_radix(time, 16).ok()?),
             })
         };
@@ -41,8 +41,8 @@ impl FromStr for MessageId {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Letter {
-    pub id: LetterId,
+pub struct StoredMessage {
+    pub id: MessageNumber,
     pub mailbox: AgentKey,
     pub sender: UserId,
     /// The frame that the recipient gets.
@@ -55,13 +55,13 @@ pub struct Letter {
 /// What became of a durable message.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "status", rename_all = "lowercase")]
-pub enum Fate {
+pub enum MessageOutcome {
     Pending,
     Confirmed,
     Dropped { reason: String },
 }
 
-impl Fate {
+impl MessageOutcome {
     pub fn of(pending: bool, dropped_because: Option<String>) -> Self {
         dropped_because.map_or(if pending { Self::Pending } else { Self::Confirmed }, |reason| Self::Dropped { reason })
     }

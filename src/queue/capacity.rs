@@ -22,24 +22,24 @@ const FRESH: Duration = Duration::from_millis(100);
 /// Items, and bytes.
 pub type Amount = [u64; 2];
 
-struct Tally {
+struct Usage {
     counted: Amount,
     added: Amount,
     at: Instant,
 }
 
-pub struct Room<K> {
+pub struct CapacityLimiter<K> {
     limit: Amount,
-    tallies: Mutex<HashMap<K, Tally>>,
+    usages: Mutex<HashMap<K, Usage>>,
 }
 
 fn sum(one: Amount, other: Amount) -> Amount {
     [one[0] + other[0], one[1] + other[1]]
 }
 
-impl<K: Hash + Eq + Clone> Room<K> {
+impl<K: Hash + Eq + Clone> CapacityLimiter<K> {
     pub fn new(limit: Amount) -> Self {
-        Self { limit, tallies: Mutex::default() }
+        Self { limit, usages: Mutex::default() }
     }
 
     /// For each item with its key and bytes, whether it fits. Once one does not, no later one with that key does.
@@ -54,23 +54,23 @@ impl<K: Hash + Eq + Clone> Room<K> {
             *amount = sum(*amount, [1, *bytes as u64]);
         }
         let stale: Vec<_> = {
-            let mut tallies = self.tallies.lock();
-            if tallies.len() == tallies.capacity() {
-                tallies.retain(|_, tally| tally.at.elapsed() < TRUSTED_FOR);
+            let mut usages = self.usages.lock();
+            if usages.len() == usages.capacity() {
+                usages.retain(|_, usage| usage.at.elapsed() < TRUSTED_FOR);
             }
-            wanted.retain(|key, wanted| !tallies.get(key).is_some_and(|tally| self.trusts(tally, *wanted)));
+            wanted.retain(|key, wanted| !usages.get(key).is_some_and(|usage| self.trusts(usage, *wanted)));
             wanted.into_keys().collect()
         };
         let counts = try_join_all(stale.iter().map(|key| count(key))).await?;
-        let (mut tallies, mut full) = (self.tallies.lock(), foldhash::HashSet::default());
-        let tally = |counted| Tally { counted, added: [0; 2], at: Instant::now() };
-        tallies.extend(stale.into_iter().cloned().zip(counts.into_iter().map(tally)));
+        let (mut usages, mut full) = (self.usages.lock(), foldhash::HashSet::default());
+        let usage = |counted| Usage { counted, added: [0; 2], at: Instant::now() };
+        usages.extend(stale.into_iter().cloned().zip(counts.into_iter().map(usage)));
         let admit = |&(key, bytes): &(&'a K, usize)| {
-            let Some(tally) = tallies.get_mut(key) else { return true };
-            let added = sum(tally.added, [1, bytes as u64]);
-            let fits = !full.contains(key) && self.fits(sum(tally.counted, added));
+            let Some(usage) = usages.get_mut(key) else { return true };
+            let added = sum(usage.added, [1, bytes as u64]);
+            let fits = !full.contains(key) && self.fits(sum(usage.counted, added));
             if fits {
-                tally.added = added
+                usage.added = added
             } else {
                 _ = full.insert(key)
             }
@@ -83,9 +83,9 @@ impl<K: Hash + Eq + Clone> Room<K> {
         amount[0] <= self.limit[0] && amount[1] <= self.limit[1]
     }
 
-    fn trusts(&self, tally: &Tally, wanted: Amount) -> bool {
-        let has_room = self.fits(sum(tally.counted, sum(tally.added, wanted)));
-        self.fits(tally.added.map(|added| added.saturating_mul(TRUSTED_SHARE)))
-            && tally.at.elapsed() < if has_room { TRUSTED_FOR } else { FRESH }
+    fn trusts(&self, usage: &Usage, wanted: Amount) -> bool {
+        let has_room = self.fits(sum(usage.counted, sum(usage.added, wanted)));
+        self.fits(usage.added.map(|added| added.saturating_mul(TRUSTED_SHARE)))
+            && usage.at.elapsed() < if has_room { TRUSTED_FOR } else { FRESH }
     }
 }

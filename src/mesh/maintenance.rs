@@ -6,9 +6,9 @@ use std::{
 };
 
 use super::{
-    Mesh, Topic,
+    Mesh, Method,
     link::SILENCE,
-    peer::{BACKLOG_HOPELESS, Haste},
+    peer::{BACKLOG_RESET, Urgency},
 };
 use crate::{model::Result, queue::every, socket};
 
@@ -19,7 +19,7 @@ const ROLL_CALL: Duration = Duration::from_secs(1);
 const REMEMBERED: Duration = Duration::from_mins(2);
 
 impl Mesh {
-    /// Starts to listen and to greet the other nodes. Every topic must have its handler by now.
+    /// Starts to listen and to greet the other nodes. Every method must have its handler by now.
     pub async fn start(self: &Arc<Self>) -> Result<()> {
         let mesh = self.clone();
         self.cluster.listen(Arc::new(move |batch| mesh.receive(batch))).await?;
@@ -39,7 +39,7 @@ impl Mesh {
     /// Waits until the other nodes have all that was said to them, and tells them that this one is gone.
     pub async fn leave(&self) {
         self.leaving.store(true, Ordering::Relaxed);
-        self.tell(self.peers(), Topic::Goodbye, &());
+        self.tell(self.peers(), Method::Goodbye, &());
         let mut ticker = every(Duration::from_millis(5));
         while self.peers.read().values().any(|peer| peer.state.lock().link.backlog() > 0) {
             ticker.tick().await;
@@ -76,11 +76,11 @@ impl Mesh {
             for peer in peers {
                 let mut reader = peer.inbound.lock();
                 let mut state = peer.state.lock();
-                let lost = state.link.tick(TICK, self.bus_works(), self.patience)
-                    || (state.link.backlog() > BACKLOG_HOPELESS && state.link.give_up());
+                let lost = state.link.tick(TICK, self.bus_works(), self.bus_timeout)
+                    || (state.link.backlog() > BACKLOG_RESET && state.link.give_up());
                 let orphans = lost.then(|| state.orphans());
                 if state.link.owes_batch() {
-                    peer.hasten(&mut state, Haste::Now);
+                    peer.schedule_batch(&mut state, Urgency::Now);
                 }
                 let forgotten = !state.link.is_up() && state.link.since_heard() > REMEMBERED;
                 drop(state);

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     directory::{self, Directory, Presence},
-    mesh::{Mesh, PeerEvent, Topic},
+    mesh::{Mesh, Method, PeerEvent},
     model::{
         Address, Code, Result, TaskId,
         a2a::text_of,
@@ -27,7 +27,7 @@ use crate::{
     queue::{Batcher, Job},
     socket::Outbox,
     store::{Store, TaskQuery},
-    telemetry::Step,
+    telemetry::TraceSpan,
 };
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -35,30 +35,30 @@ const ROOM_CHECK: Duration = Duration::from_millis(20);
 
 /// Where a task's events go.
 #[derive(Clone)]
-pub struct Audience {
+pub struct Watcher {
     pub outbox: Arc<Outbox>,
     /// The agent that sent the task, if the frames are for it.
     pub requester: Option<Arc<Presence>>,
 }
 
-struct Returned(Arc<Presence>);
+struct Reconnected(Arc<Presence>);
 
-impl Job for Returned {}
+impl Job for Reconnected {}
 
 /// A task, a socket, and the requester's address.
 type Key = (TaskId, u64, Option<Address>);
 
-pub(super) struct Relays {
+pub(super) struct Notifiers {
     mesh: Arc<Mesh>,
     store: Arc<dyn Store>,
     directory: Arc<Directory>,
     log: Arc<Log>,
     followed: Arc<Followed>,
     running: Mutex<HashMap<Key, AbortHandle>>,
-    returns: Batcher<(), Returned, ()>,
+    returns: Batcher<(), Reconnected, ()>,
 }
 
-impl Relays {
+impl Notifiers {
     pub fn new(
         mesh: Arc<Mesh>,
         store: Arc<dyn Store>,
@@ -67,28 +67,28 @@ impl Relays {
         followed: Arc<Followed>,
     ) -> Arc<Self> {
         let (running, returns) = Default::default();
-        let relays = Arc::new(Self { mesh, store, directory, log, followed, running, returns });
-        let this = relays.clone();
-        relays.mesh.serve(Topic::Owed, move |_, address, _| {
+        let notifiers = Arc::new(Self { mesh, store, directory, log, followed, running, returns });
+        let this = notifiers.clone();
+        notifiers.mesh.serve(Method::Owed, move |_, address, _| {
             this.directory.at(address).into_iter().for_each(|to| this.resume(to))
         });
-        let this = relays.clone();
-        relays.mesh.events.add(move |event| {
+        let this = notifiers.clone();
+        notifiers.mesh.events.add(move |event| {
             if let PeerEvent::Down(_) = event {
                 // It may have stored a task for an agent that had moved here already.
                 this.directory.local().into_iter().for_each(|presence| this.resume(presence));
             }
         });
-        let this = relays.clone();
-        relays.directory.events.add(move |event| {
+        let this = notifiers.clone();
+        notifiers.directory.events.add(move |event| {
             if let directory::Event::Down(gone) = event
                 && gone.profile.agent.is_shared()
-                && let Some(next) = this.successor(gone).filter(|next| next.seat.is_some())
+                && let Some(next) = this.successor(gone).filter(|next| next.connection.is_some())
             {
                 this.resume(next);
             }
         });
-        relays
+        notifiers
     }
 
     fn successor(&self, gone: &Presence) -> Option<Arc<Presence>> {
@@ -96,35 +96,35 @@ impl Relays {
     }
 
     /// Relays the events after number `after`. With `anew`, a relay of the task to the same audience starts over.
-    pub fn start(self: &Arc<Self>, task: Arc<TaskRecord>, after: u64, to: Audience, anew: bool) {
+    pub fn start(self: &Arc<Self>, task: Arc<TaskRecord>, after: u64, to: Watcher, anew: bool) {
         let key = (task.id.clone(), to.outbox.id, to.requester.as_ref().map(|requester| requester.address));
         let mut running = self.running.lock();
         if !anew && running.contains_key(&key) {
             return;
         }
         let (this, follower, own_key) = (self.clone(), self.followed.follow(task, after), key.clone());
-        let relay = tokio::spawn(async move {
+        let notify = tokio::spawn(async move {
             let done = tokio::select! {
                 biased;
-                done = this.relay(follower, &to) => done,
+                done = this.notify(follower, &to) => done,
                 () = to.outbox.died() => false,
             };
             this.running.lock().remove(&own_key);
             if let Some(next) = to.requester.filter(|_| !done).and_then(|requester| this.successor(&requester)) {
-                this.mesh.tell([next.address.node], Topic::Owed, &next.address);
+                this.mesh.tell([next.address.node], Method::Owed, &next.address);
             }
         });
-        running.insert(key, relay.abort_handle()).inspect(AbortHandle::abort);
+        running.insert(key, notify.abort_handle()).inspect(AbortHandle::abort);
     }
 
     /// Takes up what is owed to one of this node's agents.
     pub fn resume(self: &Arc<Self>, presence: Arc<Presence>) {
-        drop(self.returns.submit((), Returned(presence), self, Self::resume_all));
+        drop(self.returns.submit((), Reconnected(presence), self, Self::resume_all));
     }
 
-    async fn resume_all(self: Arc<Self>, (): (), returned: Vec<Returned>) -> Result<Vec<Result<()>>> {
+    async fn resume_all(self: Arc<Self>, (): (), returned: Vec<Reconnected>) -> Result<Vec<Result<()>>> {
         let returned: HashMap<_, _> =
-            returned.into_iter().map(|Returned(presence)| (presence.profile.key(), presence)).collect();
+            returned.into_iter().map(|Reconnected(presence)| (presence.profile.key(), presence)).collect();
         let agents: Vec<_> = returned.keys().cloned().collect();
         let owed = loop {
             match self.store.tasks(TaskQuery::OwedTo(&agents)).await {
@@ -146,12 +146,12 @@ impl Relays {
     }
 
     async fn adopt(self: Arc<Self>, id: TaskId, presence: Arc<Presence>) {
-        while let Some(seat) = presence.seat.as_ref().filter(|_| presence.is_live()) {
+        while let Some(connection) = presence.connection.as_ref().filter(|_| presence.is_live()) {
             match self.log.apply(&id, Change::Adopt(presence.address)).await.map(|adopted| adopted.task) {
                 Ok(task) if task.owed_to().is_some() => {
                     // A question that waits for its answer is asked again.
                     let after = task.events - u64::from(task.state.is_paused());
-                    let to = Audience { outbox: seat.outbox.clone(), requester: Some(presence.clone()) };
+                    let to = Watcher { outbox: connection.outbox.clone(), requester: Some(presence.clone()) };
                     return self.start(task, after, to, false);
                 }
                 Err(error) if error.code == Code::Unavailable => sleep(RETRY).await,
@@ -161,7 +161,7 @@ impl Relays {
     }
 
     /// Returns whether there is no more to do for the task.
-    async fn relay(&self, mut follower: Follower, to: &Audience) -> bool {
+    async fn notify(&self, mut follower: Follower, to: &Watcher) -> bool {
         loop {
             match self.step(&mut follower, to).await {
                 Ok(Some(done)) => return done,
@@ -172,7 +172,7 @@ impl Relays {
         }
     }
 
-    async fn step(&self, follower: &mut Follower, to: &Audience) -> Result<Option<bool>> {
+    async fn step(&self, follower: &mut Follower, to: &Watcher) -> Result<Option<bool>> {
         let events = follower.next().await?;
         let task = follower.task();
         if to.requester.as_ref().zip(task.requester.as_ref()).is_some_and(|(ours, now)| ours.address != now.address) {
@@ -190,8 +190,9 @@ impl Relays {
         let whole = self.log.snapshot(&task, task.events).await?;
         let Outcome { result, error, artifacts } = Outcome::of(&whole);
         let crossed = task.holder.is_some_and(|holder| holder.address.node != self.mesh.me());
-        let step = Step::deliver(requester.map_or("result", |id| id.as_str()), crossed, task.traceparent.as_deref())
-            .with("a2a.task.id", &task.id);
+        let step =
+            TraceSpan::deliver(requester.map_or("result", |id| id.as_str()), crossed, task.traceparent.as_deref())
+                .with("a2a.task.id", &task.id);
         to.outbox.send(&Frame::TaskFinish {
             about,
             state: task.state,

@@ -1,4 +1,4 @@
-//! The agent's side of tasks. Each presence has a desk on its own node, which takes tasks for it, hands them over,
+//! The agent's side of tasks. Each presence has a dispatcher on its own node, which takes tasks for it, hands them over,
 //! and knows which it holds.
 
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     access::Action,
-    directory::{Directory, Presence, Seat},
+    directory::{Directory, LocalConnection, Presence},
     model::{
         Result, TaskId,
         a2a::{TaskState, text_of},
@@ -24,7 +24,7 @@ use crate::{
     },
     queue::Job,
     store::{Store, TaskQuery},
-    telemetry::Step,
+    telemetry::TraceSpan,
 };
 
 const TAKEN_AT_ONCE: usize = 500;
@@ -34,12 +34,12 @@ const REDRAWS: usize = 3;
 const MOST_UNANSWERED: usize = 100;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Errand {
-    /// Here is a task that waits, or news of one that the desk holds.
+pub(super) enum DispatchCommand {
+    /// Here is a task that waits, or news of one that the dispatcher holds.
     See(Arc<TaskRecord>),
     /// Store this draft as taken, and hand it over. The answer has its id if that was done.
     Create(Arc<TaskRecord>),
-    /// Compare what the desk holds with the store.
+    /// Compare what the dispatcher holds with the store.
     Reconcile,
     /// The same, for an agent that has just registered with tasks that it is still working on.
     Resume,
@@ -50,7 +50,7 @@ pub(super) enum Errand {
     List,
 }
 
-impl Job for Errand {
+impl Job for DispatchCommand {
     fn size(&self) -> usize {
         if let Self::Create(draft) = self { draft.size() } else { 0 }
     }
@@ -62,38 +62,38 @@ pub(super) enum Hold {
     /// The agent has asked a question, and is still to be told if the task ends.
     Paused,
     /// It ended without the agent's answer.
-    CalledOff,
+    Cancelled,
 }
 
 pub(super) type Held = HashMap<TaskId, Hold>;
 
-pub(super) struct Desk<'a> {
+pub(super) struct Dispatcher<'a> {
     pub store: &'a dyn Store,
     pub directory: &'a Directory,
     pub log: &'a Arc<Log>,
     pub presence: &'a Arc<Presence>,
-    pub seat: &'a Seat,
+    pub connection: &'a LocalConnection,
     pub held: Held,
     /// Whether the agent has been given new work.
     pub began: bool,
 }
 
-impl Desk<'_> {
-    pub async fn work(&mut self, errands: &[Errand]) -> Result<()> {
+impl Dispatcher<'_> {
+    pub async fn work(&mut self, dispatch: &[DispatchCommand]) -> Result<()> {
         let (before, mut wanted, mut reconcile) = (self.load(), Vec::new(), false);
-        for errand in errands {
-            match errand {
-                Errand::See(task) => wanted.extend(self.see(self.log.remember(task.clone()))),
-                Errand::Reconcile => reconcile = true,
-                Errand::Resume => {
+        for command in dispatch {
+            match command {
+                DispatchCommand::See(task) => wanted.extend(self.see(self.log.remember(task.clone()))),
+                DispatchCommand::Reconcile => reconcile = true,
+                DispatchCommand::Resume => {
                     self.resume().await?;
                     reconcile = true;
                 }
-                Errand::Disown(id) if self.seat.running.lock().remove(id) => {
+                DispatchCommand::Disown(id) if self.connection.running.lock().remove(id) => {
                     self.held.remove(id);
                     reconcile = true;
                 }
-                Errand::Create(_) | Errand::Disown(_) | Errand::List => {}
+                DispatchCommand::Create(_) | DispatchCommand::Disown(_) | DispatchCommand::List => {}
             }
         }
         let freed = self.load() < before;
@@ -109,9 +109,9 @@ impl Desk<'_> {
             }
         }
         self.take(wanted).await?;
-        let drafts = errands
-            .iter()
-            .filter_map(|errand| if let Errand::Create(draft) = errand { Some(draft.clone()) } else { None });
+        let drafts = dispatch.iter().filter_map(|command| {
+            if let DispatchCommand::Create(draft) = command { Some(draft.clone()) } else { None }
+        });
         self.create(drafts.collect()).await
     }
 
@@ -160,7 +160,7 @@ impl Desk<'_> {
     }
 
     fn has_room(&self) -> bool {
-        self.seat.outbox.is_open() && self.seat.outbox.has_room()
+        self.connection.outbox.is_open() && self.connection.outbox.has_room()
     }
 
     pub fn load(&self) -> usize {
@@ -168,7 +168,7 @@ impl Desk<'_> {
     }
 
     fn is_holding(&self, task: &TaskRecord) -> bool {
-        self.held.get(&task.id) == Some(&Hold::Working) || self.seat.running.lock().contains(&task.id)
+        self.held.get(&task.id) == Some(&Hold::Working) || self.connection.running.lock().contains(&task.id)
     }
 
     /// Acts on news of a task. Returns it if there is something to take.
@@ -178,7 +178,7 @@ impl Desk<'_> {
         if task.answered && !lost {
             self.held.remove(&task.id);
         } else if task.state.is_terminal() || lost {
-            self.call_off(&task.id, task.checkpoint.as_ref());
+            self.cancel_on_agent(&task.id, task.checkpoint.as_ref());
         } else if mine && (task.state.is_paused() || (task.state == TaskState::Submitted && task.handed == 0)) {
             self.held.insert(task.id.clone(), Hold::Paused);
         } else if mine && task.state == TaskState::Working && task.reported {
@@ -188,13 +188,13 @@ impl Desk<'_> {
     }
 
     /// Tells the agent to stop. The task stays unanswered, so that a late `finish` is not taken for another's.
-    fn call_off(&mut self, id: &TaskId, checkpoint: Option<&Json>) {
-        let Some(hold) = self.held.get(id).copied().filter(|hold| *hold != Hold::CalledOff) else { return };
-        self.seat.outbox.send(&Frame::TaskCancel { target: self.presence.id(), task_id: id, checkpoint });
+    fn cancel_on_agent(&mut self, id: &TaskId, checkpoint: Option<&Json>) {
+        let Some(hold) = self.held.get(id).copied().filter(|hold| *hold != Hold::Cancelled) else { return };
+        self.connection.outbox.send(&Frame::TaskCancel { target: self.presence.id(), task_id: id, checkpoint });
         if hold == Hold::Working
-            && self.held.values().filter(|hold| **hold == Hold::CalledOff).count() < MOST_UNANSWERED
+            && self.held.values().filter(|hold| **hold == Hold::Cancelled).count() < MOST_UNANSWERED
         {
-            self.held.insert(id.clone(), Hold::CalledOff);
+            self.held.insert(id.clone(), Hold::Cancelled);
         } else {
             self.held.remove(id);
         }
@@ -202,14 +202,14 @@ impl Desk<'_> {
 
     /// Calls off those of the agent's running tasks that ended while it was away.
     async fn resume(&mut self) -> Result<()> {
-        let running: Vec<_> = self.seat.running.lock().iter().cloned().collect();
+        let running: Vec<_> = self.connection.running.lock().iter().cloned().collect();
         let tasks = self.log.load_all(&running).await?;
         let own = tasks.iter().filter(|task| task.agent == self.presence.profile.key());
         let own: HashMap<_, _> = own.map(|task| (&task.id, task)).collect();
         for id in &running {
             if own.get(id).is_none_or(|task| task.state.is_terminal() && !task.answered) {
                 self.held.entry(id.clone()).or_insert(Hold::Working);
-                self.call_off(id, own.get(id).and_then(|task| task.checkpoint.as_ref()));
+                self.cancel_on_agent(id, own.get(id).and_then(|task| task.checkpoint.as_ref()));
             }
         }
         Ok(())
@@ -222,7 +222,7 @@ impl Desk<'_> {
         briefs.sort_unstable_by(|one, other| one.id.cmp(&other.id));
         let (mut ids, mut releases, mut room) = (Vec::new(), Vec::new(), TAKEN_AT_ONCE);
         for brief in briefs {
-            let running = self.seat.running.lock().contains(&brief.id);
+            let running = self.connection.running.lock().contains(&brief.id);
             let wanted = match brief.holder {
                 // Where there is a limit, the store says whose turn it is.
                 None if brief.waiting && !running => profile.agent.max_concurrent_tasks.is_none(),
@@ -266,7 +266,8 @@ impl Desk<'_> {
         let by = self.holder();
         let take = |task: &Arc<TaskRecord>| {
             // Another replica may have taken it since it was seen waiting. Only a running task is taken from anyone.
-            let from = task.holder.filter(|_| self.seat.running.lock().contains(&task.id)).map(|holder| holder.address);
+            let from =
+                task.holder.filter(|_| self.connection.running.lock().contains(&task.id)).map(|holder| holder.address);
             let holding = self.is_holding(task);
             self.log.apply(&self.log.remember(task.clone()).id, Change::Take { by, holding, from })
         };
@@ -292,7 +293,7 @@ impl Desk<'_> {
         history.iter_mut().for_each(|history| _ = history.pop());
         // Only this node knows the groups of the agent's user, on which a policy may depend.
         let may_call = |it: &&Candidate| {
-            let who = self.seat.who.as_ref().map(|who| who.through(Some(self.presence.id())));
+            let who = self.connection.who.as_ref().map(|who| who.through(Some(self.presence.id())));
             self.directory.allows(who.as_ref(), Action::Call, &it.agent_id)
         };
         let suggestions = task.suggestions.as_ref().map(|all| all.iter().filter(may_call).cloned().collect::<Vec<_>>());
@@ -302,9 +303,9 @@ impl Desk<'_> {
             let event = self.log.events(source, number - 1).await?.into_iter().next();
             if let Some(EventKind::Asked { message, extras, .. }) = event.map(|event| event.kind) {
                 let crossed = task.watchers.first() != Some(&self.presence.address.node);
-                let step = Step::deliver(self.presence.id().as_str(), crossed, task.traceparent.as_deref())
+                let span = TraceSpan::deliver(self.presence.id().as_str(), crossed, task.traceparent.as_deref())
                     .with("a2a.task.id", &task.id);
-                self.seat.outbox.send(&Frame::TaskStart {
+                self.connection.outbox.send(&Frame::TaskStart {
                     target: self.presence.id(),
                     task: text_of(&message.parts),
                     task_id: &task.id,
@@ -319,7 +320,7 @@ impl Desk<'_> {
                         agent_id: task.requester.as_ref().map(|from| &from.agent.id),
                     },
                     suggestions: suggestions.as_deref(),
-                    traceparent: step.traceparent(),
+                    traceparent: span.traceparent(),
                 });
             }
         }

@@ -1,6 +1,6 @@
 //! Durable messages, on the recipient's node: delivering them in order, and again until they are confirmed.
 //!
-//! The store is the truth. A letter also comes with its announcement, and is delivered from there only when
+//! The store is the truth. A message also comes with its announcement, and is delivered from there only when
 //! nothing older from its sender can still be waiting unseen.
 
 use std::{
@@ -16,17 +16,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     directory::{self, Directory, Presence},
-    mesh::{Mesh, Topic},
-    model::{Address, AgentKey, Result, letter::LetterId},
+    mesh::{Mesh, Method},
+    model::{Address, AgentKey, Result, message::MessageNumber},
     queue::{Batcher, Job, every},
     socket::text_frame,
     store::Store,
 };
 
-/// How many letters may be delivered and not yet confirmed.
+/// How many messages may be delivered and not yet confirmed.
 const WINDOW: usize = 1000;
 const PAGE_BYTES: usize = 4 << 20;
-/// How long an empty tray is kept. It must outlast any announcement that is still on its way.
+/// How long an empty delivery window is kept. It must outlast any announcement that is still on its way.
 const IDLE: Duration = Duration::from_mins(2);
 const TICK: Duration = Duration::from_millis(250);
 const MOST_SENDERS: usize = 10_000;
@@ -34,8 +34,8 @@ const MOST_SENDERS: usize = 10_000;
 #[derive(Serialize, Deserialize)]
 pub(super) enum Notice {
     Posted(Vec<Pushed>),
-    Confirmed(Vec<LetterId>),
-    /// There may be letters that nobody announced.
+    Confirmed(Vec<MessageNumber>),
+    /// There may be messages that nobody announced.
     Look,
 }
 
@@ -43,7 +43,7 @@ pub(super) enum Notice {
 pub(super) struct Pushed {
     /// The sender's socket.
     pub socket: u64,
-    pub letter: Option<(LetterId, String)>,
+    pub message: Option<(MessageNumber, String)>,
 }
 
 impl Job for Notice {}
@@ -52,54 +52,54 @@ struct Arrival(Arc<Presence>);
 
 impl Job for Arrival {}
 
-struct Tray {
+struct DeliveryWindow {
     /// Delivered and not confirmed, and when.
-    out: BTreeMap<LetterId, Instant>,
-    /// Whether the store may hold letters that are not out.
+    out: BTreeMap<MessageNumber, Instant>,
+    /// Whether the store may hold messages that are not out.
     behind: bool,
-    /// The highest letter that was read from the store. An announcement of one up to it may be stale.
-    read_up_to: LetterId,
-    /// The sockets whose earlier letters, from whichever socket, we are known to have seen.
+    /// The highest message that was read from the store. An announcement of one up to it may be stale.
+    read_up_to: MessageNumber,
+    /// The sockets whose earlier messages, from whichever socket, we are known to have seen.
     senders: HashSet<u64>,
     used: Instant,
 }
 
-pub(super) struct Trays {
+pub(super) struct DeliveryWindows {
     mesh: Arc<Mesh>,
     store: Arc<dyn Store>,
     directory: Arc<Directory>,
     redeliver_after: Duration,
-    trays: Mutex<HashMap<Address, Tray>>,
+    windows: Mutex<HashMap<Address, DeliveryWindow>>,
     notices: Batcher<Address, Notice, ()>,
     arrivals: Batcher<(), Arrival, ()>,
 }
 
-impl Trays {
+impl DeliveryWindows {
     pub fn new(
         mesh: Arc<Mesh>,
         store: Arc<dyn Store>,
         directory: Arc<Directory>,
         redeliver_after: Duration,
     ) -> Arc<Self> {
-        let (trays, notices, arrivals) = Default::default();
-        let trays = Arc::new(Self { mesh, store, directory, redeliver_after, trays, notices, arrivals });
-        let this = trays.clone();
-        trays.mesh.serve(Topic::Mail, move |_, (address, notice), reply| reply.later(this.take(address, notice)));
-        let this = trays.clone();
-        trays.mesh.events.add(move |_| {
+        let (windows, notices, arrivals) = Default::default();
+        let windows = Arc::new(Self { mesh, store, directory, redeliver_after, windows, notices, arrivals });
+        let this = windows.clone();
+        windows.mesh.serve(Method::Mail, move |_, (address, notice), reply| reply.later(this.take(address, notice)));
+        let this = windows.clone();
+        windows.mesh.events.add(move |_| {
             // Announcements may have been lost.
-            this.trays.lock().values_mut().for_each(|tray| tray.behind = true);
+            this.windows.lock().values_mut().for_each(|window| window.behind = true);
         });
-        let this = trays.clone();
-        trays.directory.events.add(move |event| {
+        let this = windows.clone();
+        windows.directory.events.add(move |event| {
             if let directory::Event::Down(gone) = event
-                && let Some(next) = this.reader(&gone.profile.key()).filter(|next| next.seat.is_some())
+                && let Some(next) = this.reader(&gone.profile.key()).filter(|next| next.connection.is_some())
             {
                 this.look_for_mail(next);
             }
         });
-        tokio::spawn(trays.clone().keep_delivering());
-        trays
+        tokio::spawn(windows.clone().keep_delivering());
+        windows
     }
 
     /// Of a shared agent's replicas, the oldest gets the mail, which keeps it in order.
@@ -109,7 +109,7 @@ impl Trays {
 
     /// Tells the mailbox's reader at once. The future ends when its node has acted.
     pub fn notify(&self, mailbox: &AgentKey, notice: Notice) -> impl Future<Output = ()> + use<> {
-        let call = |to: Arc<Presence>| self.mesh.call::<_, ()>(to.address.node, Topic::Mail, &(to.address, notice));
+        let call = |to: Arc<Presence>| self.mesh.call::<_, ()>(to.address.node, Method::Mail, &(to.address, notice));
         OptionFuture::from(self.reader(mailbox).map(call)).map(drop)
     }
 
@@ -132,51 +132,55 @@ impl Trays {
         let done = vec![Ok(()); notices.len()];
         let presence = self.directory.still_at(address).await;
         // The notices are lost, and the store has all that they said.
-        let presence = presence
-            .inspect_err(|_| self.with_tray(address, |tray| (tray.out, tray.behind) = (BTreeMap::new(), true)))?;
+        let presence = presence.inspect_err(|_| {
+            self.with_window(address, |window| (window.out, window.behind) = (BTreeMap::new(), true))
+        })?;
         let Some(presence) = presence else { return Ok(done) };
-        let Some(seat) = &presence.seat else { return Ok(done) };
-        let deliver = |tray: &mut Tray, (id, frame): (LetterId, String)| {
-            seat.outbox.send_frames(text_frame(&frame));
-            tray.out.insert(id, Instant::now());
+        let Some(connection) = &presence.connection else { return Ok(done) };
+        let deliver = |window: &mut DeliveryWindow, (id, frame): (MessageNumber, String)| {
+            connection.outbox.send_frames(text_frame(&frame));
+            window.out.insert(id, Instant::now());
             self.directory.show_receiving(&presence);
         };
-        self.with_tray(address, |tray| {
+        self.with_window(address, |window| {
             for notice in notices {
                 match notice {
-                    Notice::Look => tray.behind = true,
-                    Notice::Confirmed(ids) => ids.iter().for_each(|id| _ = tray.out.remove(id)),
+                    Notice::Look => window.behind = true,
+                    Notice::Confirmed(ids) => ids.iter().for_each(|id| _ = window.out.remove(id)),
                     Notice::Posted(all) => {
-                        for Pushed { socket, letter } in all {
-                            tray.behind |=
-                                tray.senders.insert(socket) || tray.out.len() >= WINDOW || !seat.outbox.has_room();
-                            match letter {
-                                Some((id, _)) if tray.out.contains_key(&id) => {}
-                                Some(letter) if !tray.behind && letter.0 > tray.read_up_to => deliver(tray, letter),
-                                _ => tray.behind = true,
+                        for Pushed { socket, message } in all {
+                            window.behind |= window.senders.insert(socket)
+                                || window.out.len() >= WINDOW
+                                || !connection.outbox.has_room();
+                            match message {
+                                Some((id, _)) if window.out.contains_key(&id) => {}
+                                Some(message) if !window.behind && message.0 > window.read_up_to => {
+                                    deliver(window, message)
+                                }
+                                _ => window.behind = true,
                             }
                         }
                     }
                 }
             }
-            if seat.outbox.backlog() == 0 && tray.is_overdue(self.redeliver_after) {
-                (tray.out, tray.behind) = (BTreeMap::new(), true);
+            if connection.outbox.backlog() == 0 && window.is_overdue(self.redeliver_after) {
+                (window.out, window.behind) = (BTreeMap::new(), true);
             }
         });
-        while seat.outbox.has_room()
-            && let Some(out) = self.with_tray(address, Tray::begin_reading)
+        while connection.outbox.has_room()
+            && let Some(out) = self.with_window(address, DeliveryWindow::begin_reading)
         {
             let room = WINDOW - out.len();
-            let page = self.store.letters(&presence.profile.key(), &out, room, PAGE_BYTES).await;
-            self.with_tray(address, |tray| {
+            let page = self.store.messages(&presence.profile.key(), &out, room, PAGE_BYTES).await;
+            self.with_window(address, |window| {
                 // A page that is full may have more behind it.
-                let is_all = |page: &Vec<(LetterId, String)>| {
+                let is_all = |page: &Vec<(MessageNumber, String)>| {
                     page.len() < room && page.iter().map(|(_, frame)| frame.len()).sum::<usize>() < PAGE_BYTES
                 };
-                tray.behind |= !page.as_ref().is_ok_and(is_all);
-                for letter in page? {
-                    tray.read_up_to = tray.read_up_to.max(letter.0);
-                    deliver(tray, letter);
+                window.behind |= !page.as_ref().is_ok_and(is_all);
+                for message in page? {
+                    window.read_up_to = window.read_up_to.max(message.0);
+                    deliver(window, message);
                 }
                 Ok(())
             })?;
@@ -184,18 +188,18 @@ impl Trays {
         Ok(done)
     }
 
-    fn with_tray<T>(&self, address: Address, change: impl FnOnce(&mut Tray) -> T) -> T {
-        let mut trays = self.trays.lock();
+    fn with_window<T>(&self, address: Address, change: impl FnOnce(&mut DeliveryWindow) -> T) -> T {
+        let mut windows = self.windows.lock();
         let (out, senders) = Default::default();
-        let tray = trays.entry(address).or_insert(Tray {
+        let window = windows.entry(address).or_insert(DeliveryWindow {
             out,
             senders,
             behind: false,
-            read_up_to: LetterId(0),
+            read_up_to: MessageNumber(0),
             used: Instant::now(),
         });
-        tray.used = Instant::now();
-        change(tray)
+        window.used = Instant::now();
+        change(window)
     }
 
     /// Goes on where a full socket or a failed read left off, and delivers again what stays unconfirmed.
@@ -204,11 +208,11 @@ impl Trays {
         loop {
             ticker.tick().await;
             let mut due = Vec::new();
-            self.trays.lock().retain(|address, tray| {
-                if (tray.behind && tray.has_room()) || tray.is_overdue(self.redeliver_after) {
+            self.windows.lock().retain(|address, window| {
+                if (window.behind && window.has_room()) || window.is_overdue(self.redeliver_after) {
                     due.push(*address);
                 }
-                let idle = tray.out.is_empty() && !tray.behind && tray.used.elapsed() > IDLE;
+                let idle = window.out.is_empty() && !window.behind && window.used.elapsed() > IDLE;
                 !idle && self.directory.at(*address).is_some()
             });
             due.into_iter().for_each(|address| drop(self.take(address, Notice::Confirmed(Vec::new()))));
@@ -216,7 +220,7 @@ impl Trays {
     }
 }
 
-impl Tray {
+impl DeliveryWindow {
     /// Reading waits for half the window, so that each read is worth its query.
     fn has_room(&self) -> bool {
         self.out.len() <= WINDOW / 2
@@ -226,8 +230,8 @@ impl Tray {
         self.out.first_key_value().is_some_and(|(_, delivered)| delivered.elapsed() > after)
     }
 
-    /// If the store should be read now, the letters to leave out.
-    fn begin_reading(&mut self) -> Option<Vec<LetterId>> {
+    /// If the store should be read now, the messages to leave out.
+    fn begin_reading(&mut self) -> Option<Vec<MessageNumber>> {
         if self.senders.len() > MOST_SENDERS {
             self.senders.clear();
         }

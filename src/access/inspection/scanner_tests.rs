@@ -2,7 +2,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
 use crate::{
-    access::inspection::{Inspector, Passage},
+    access::inspection::{InspectionScope, Inspector},
     model::json::Json,
 };
 
@@ -12,14 +12,14 @@ const RULES: &str = r"rules:
 - {detect: emails, action: redact}
 - {name: ticket, pattern: 'TCK-\d{4}', action: redact}";
 
-fn with_sieve(test: impl FnOnce(&mut Sieve)) {
+fn with_sieve(test: impl FnOnce(&mut Scanner)) {
     let (inspector, agent) = (Inspector::parse(RULES).unwrap(), "a".parse().unwrap());
-    test(&mut inspector.sieve(Passage { request_to: None, answer_from: Some(&agent) }));
+    test(&mut inspector.scanner(InspectionScope { request_to: None, answer_from: Some(&agent) }));
 }
 
-fn sifted(sieve: &mut Sieve, text: &str) -> String {
+fn sifted(scanner: &mut Scanner, text: &str) -> String {
     let mut text = text.to_owned();
-    sieve.sift(&mut text);
+    scanner.scan(&mut text);
     text
 }
 
@@ -61,16 +61,16 @@ fn samples() -> Vec<(String, &'static str)> {
 
 #[test]
 fn each_form_is_found_and_its_look_alikes_are_not() {
-    with_sieve(|sieve| {
+    with_sieve(|scanner| {
         for (sample, rule) in samples() {
             assert_eq!(
-                sifted(sieve, &format!("año 2027 {sample} 12/29")),
+                sifted(scanner, &format!("año 2027 {sample} 12/29")),
                 format!("año 2027 [redacted: {rule}] 12/29")
             );
         }
         let harmless = "4111 1111 1111 1112, 0.4111111111111111, 1798761600000, task-management-for-large-teams, @ana, \
                         https://example.com:8080/a@b, password: required, 550e8400-e29b-41d4-a716-446655440000";
-        assert_eq!(sifted(sieve, harmless), harmless);
+        assert_eq!(sifted(scanner, harmless), harmless);
     });
 }
 
@@ -80,7 +80,7 @@ fn json_keeps_every_byte_that_no_rule_touches() {
         r#"{"n": 90071992547409931, "\u0061@b.co" : [4111111111111111, "\ud800 TCK-1234", "\u00f1"]}"#,
     )
     .unwrap();
-    with_sieve(|sieve| sieve.sift(&mut json));
+    with_sieve(|scanner| scanner.scan(&mut json));
     let expected =
         r#"{"n": 90071992547409931, "[redacted: emails]" : ["[redacted: cards]", "??? [redacted: ticket]", "\u00f1"]}"#;
     assert_eq!(json.get().replace(char::REPLACEMENT_CHARACTER, "?"), expected);
@@ -90,7 +90,7 @@ fn json_keeps_every_byte_that_no_rule_touches() {
 fn a_value_is_read_with_its_key() {
     let mut json: Json =
         serde_json::from_str(r#"{"db_password": "hunter2", "secret": {"n": 1}, "a@b.co": "x"}"#).unwrap();
-    with_sieve(|sieve| sieve.sift(&mut json));
+    with_sieve(|scanner| scanner.scan(&mut json));
     assert_eq!(
         json.get(),
         r#"{"db_password": "[redacted: credentials]", "secret": {"n": 1}, "[redacted: emails]": "x"}"#
@@ -100,7 +100,7 @@ fn a_value_is_read_with_its_key() {
 #[test]
 fn a_stream_gives_the_same_text_wherever_it_is_cut() {
     let samples = samples();
-    with_sieve(|sieve| {
+    with_sieve(|scanner| {
         for seed in 0..150 {
             let mut rng = StdRng::seed_from_u64(seed);
             let mut sample = || &samples[rng.random_range(..samples.len())].0;
@@ -114,14 +114,15 @@ fn a_stream_gives_the_same_text_wherever_it_is_cut() {
                 let text;
                 (text, rest) = rest.split_at(rest.ceil_char_boundary(length));
                 let artifact = Artifact { parts: vec![Part::text(text)], ..Artifact::default() };
-                released
-                    .extend(sieve.stream(&mut waiting, Chunk { artifact, append: true, last: false, metadata: None }));
+                released.extend(
+                    scanner.stream(&mut waiting, Chunk { artifact, append: true, last: false, metadata: None }),
+                );
                 count += 1;
             }
             assert!(!released.is_empty(), "seed {seed}: nothing went on before the end");
-            released.extend(sieve.finish(&mut waiting));
+            released.extend(scanner.finish(&mut waiting));
             assert!(released.len() == count || seed % 30 == 0, "seed {seed}: the chunks were not kept");
-            assert_eq!(joined(&texts(&mut released)), sifted(sieve, &whole), "seed {seed}");
+            assert_eq!(joined(&texts(&mut released)), sifted(scanner, &whole), "seed {seed}");
         }
     });
 }

@@ -6,8 +6,8 @@ use std::sync::{
 };
 
 use super::{
-    commands::{self, Habit, Outgoing, Work},
-    session::{Session, Ticket},
+    commands::{self, Outgoing, RouteCache, Work},
+    session::{CommandInfo, Session},
 };
 use crate::model::{
     Code, Error, NodeId, Result,
@@ -18,14 +18,14 @@ use crate::model::{
 
 /// Holds back what follows an `auth`, until that has its answer.
 #[derive(Default)]
-pub(super) struct Gate(Option<Box<Closed>>);
+pub(super) struct AuthBarrier(Option<Box<Closed>>);
 
 struct Closed {
     answered: Arc<AtomicBool>,
     held: Vec<String>,
 }
 
-impl Gate {
+impl AuthBarrier {
     pub fn is_open(&self) -> bool {
         self.0.is_none()
     }
@@ -36,15 +36,15 @@ impl Gate {
     }
 }
 
-pub(super) struct Intake<'a> {
+pub(super) struct FrameReader<'a> {
     session: &'a Arc<Session>,
-    gate: &'a mut Gate,
+    auth_barrier: &'a mut AuthBarrier,
     outgoing: Outgoing<'a>,
 }
 
-impl<'a> Intake<'a> {
-    pub fn new(session: &'a Arc<Session>, gate: &'a mut Gate, habit: &'a mut Habit) -> Self {
-        Self { session, gate, outgoing: Outgoing::new(session, habit) }
+impl<'a> FrameReader<'a> {
+    pub fn new(session: &'a Arc<Session>, auth_barrier: &'a mut AuthBarrier, route_cache: &'a mut RouteCache) -> Self {
+        Self { session, auth_barrier, outgoing: Outgoing::new(session, route_cache) }
     }
 
     pub fn with(mut self, frame: String) -> Self {
@@ -53,7 +53,7 @@ impl<'a> Intake<'a> {
     }
 
     pub fn take(&mut self, frame: &str) {
-        if let Some(closed) = &mut self.gate.0 {
+        if let Some(closed) = &mut self.auth_barrier.0 {
             return closed.held.push(frame.to_owned());
         }
         if self.outgoing.try_take(frame) {
@@ -65,7 +65,7 @@ impl<'a> Intake<'a> {
     }
 
     pub fn awaits_auth(&self) -> bool {
-        !self.gate.is_open()
+        !self.auth_barrier.is_open()
     }
 
     /// Returns a node for which the socket's messages are piling up.
@@ -89,18 +89,18 @@ impl<'a> Intake<'a> {
             return session.send_error(id.as_ref(), Some(excerpt(&name, 80)), &command::unknown(&name));
         };
         let traceparent = command::traceparent(envelope.traceparent).map(str::to_owned);
-        let ticket = Ticket { id, command, subject: None, traceparent };
+        let info = CommandInfo { id, command, subject: None, traceparent };
         match self.parse(command, frame) {
             Ok(Work::Command(Command::Auth(auth))) => {
                 let (session, answered) = (session.clone(), Arc::new(AtomicBool::new(false)));
-                self.gate.0 = Some(Box::new(Closed { answered: answered.clone(), held: Vec::new() }));
+                self.auth_barrier.0 = Some(Box::new(Closed { answered: answered.clone(), held: Vec::new() }));
                 tokio::spawn(async move {
-                    commands::sign_in(&session, &ticket, auth).await;
+                    commands::sign_in(&session, &info, auth).await;
                     answered.store(true, Ordering::Release);
                 });
             }
-            Ok(work) => commands::queue(session, ticket, work, frame.len()),
-            Err(error) => session.refuse(&ticket, &error),
+            Ok(work) => commands::queue(session, info, work, frame.len()),
+            Err(error) => session.refuse(&info, &error),
         }
     }
 

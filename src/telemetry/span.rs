@@ -21,7 +21,7 @@ pub enum Role {
 }
 
 /// It ends when it is dropped.
-pub struct Step {
+pub struct TraceSpan {
     span: Span,
     traceparent: Option<String>,
 }
@@ -37,7 +37,7 @@ pub fn samples_message() -> bool {
     TRACING.get().is_some_and(|tracing| rand::random_bool(tracing.message_share))
 }
 
-impl Step {
+impl TraceSpan {
     /// With no parent, it begins a trace if it `opens` one, and otherwise records nothing.
     pub fn new(role: Role, name: impl Display, parent: Option<&str>, opens: bool) -> Self {
         if TRACING.get().is_none() || (parent.is_none() && !opens) {
@@ -92,7 +92,7 @@ impl Step {
         self.span.set_status(Status::error(""));
     }
 
-    /// Does the work within this step, which then ends.
+    /// Does the work within this span, which then ends.
     pub fn run<T>(self, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
         super::within(
             self.traceparent.clone(),

@@ -68,7 +68,7 @@ struct Agent {
     received: Sequence,
 }
 
-pub struct Talker {
+pub struct LoadSocket {
     wire: Wire,
     agents: Vec<Agent>,
     shared: Arc<Shared>,
@@ -78,7 +78,7 @@ pub struct Talker {
     padding: String,
 }
 
-impl Talker {
+impl LoadSocket {
     /// Each agent of `wire` writes to the address with the same index.
     pub fn new(wire: Wire, partners: Vec<String>, shared: Arc<Shared>, opens: bool) -> Self {
         let load = &shared.load;

@@ -7,10 +7,10 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 
-use super::{Call, Directory, Presence, Registration, register::CLUSTER_WAIT};
+use super::{Directory, Presence, Registration, Update, register::CLUSTER_WAIT};
 use crate::{
-    cluster::Amendment,
-    mesh::Topic,
+    cluster::PresenceUpdate,
+    mesh::Method,
     model::{Address, NodeId, Result, json},
     queue::{Job, every},
 };
@@ -20,14 +20,14 @@ const CHECK: Duration = Duration::from_millis(500);
 const FULL_STEP: u64 = 1 << 32;
 const ENTRIES_PER_WRITE: usize = 500;
 
-pub(super) enum Statement {
+pub(super) enum Announcement {
     Up(Arc<Presence>),
     Down(Address),
     /// Only checks that Redis still has it all, and waits for the statements before it.
     Nothing,
 }
 
-impl Job for Statement {
+impl Job for Announcement {
     fn size(&self) -> usize {
         match self {
             Self::Up(presence) => presence.profile.agent.size(),
@@ -54,8 +54,8 @@ fn entry(presence: &Presence) -> (Address, String) {
 
 impl Directory {
     /// Queues the statement at once. The future ends when the other nodes have heard, or have had long enough to.
-    pub(super) fn state(self: &Arc<Self>, statement: Statement) -> impl Future<Output = ()> + use<> {
-        let stated = self.statements.submit((), statement, self, Self::state_all);
+    pub(super) fn state(self: &Arc<Self>, announce: Announcement) -> impl Future<Output = ()> + use<> {
+        let stated = self.announcements.submit((), announce, self, Self::announce_all);
         async {
             if let Ok(heard) = stated.await {
                 _ = tokio::time::timeout(CLUSTER_WAIT, heard).await;
@@ -63,36 +63,36 @@ impl Directory {
         }
     }
 
-    pub(super) async fn keep_stated(self: Arc<Self>) {
+    pub(super) async fn keep_announced(self: Arc<Self>) {
         let mut ticker = every(CHECK);
         loop {
             ticker.tick().await;
-            _ = self.statements.submit((), Statement::Nothing, &self, Self::state_all).await;
+            _ = self.announcements.submit((), Announcement::Nothing, &self, Self::announce_all).await;
         }
     }
 
     /// Tells a peer that has just come up where to read this node's addresses.
-    pub(super) fn point_to_statement(&self, peer: NodeId) {
+    pub(super) fn tell_revision(&self, peer: NodeId) {
         let revision = self.revision.lock();
         if revision.intact {
-            self.mesh.tell([peer], Topic::Directory, &Call::Stated { revision: revision.current });
+            self.mesh.tell([peer], Method::Directory, &Update::Announced { revision: revision.current });
         }
     }
 
-    async fn state_all(self: Arc<Self>, (): (), statements: Vec<Statement>) -> Result<Vec<Result<Heard>>> {
-        let (mut up, mut down, count) = (Vec::new(), Vec::new(), statements.len());
-        for statement in statements {
-            match statement {
-                Statement::Up(presence) if presence.is_live() => up.push(presence),
-                Statement::Down(address) => down.push(address),
+    async fn announce_all(self: Arc<Self>, (): (), announcements: Vec<Announcement>) -> Result<Vec<Result<Heard>>> {
+        let (mut up, mut down, count) = (Vec::new(), Vec::new(), announcements.len());
+        for announce in announcements {
+            match announce {
+                Announcement::Up(presence) if presence.is_live() => up.push(presence),
+                Announcement::Down(address) => down.push(address),
                 _ => {}
             }
         }
         let changed = !up.is_empty() || !down.is_empty();
-        let amendment =
-            Amendment { put: up.iter().map(|up| entry(up)).collect(), remove: down.clone(), step: changed.into() };
-        let expected = self.revision.lock().current + amendment.step;
-        let intact = self.mesh.bus_works() && self.cluster.amend_presence(amendment).await == Ok(expected);
+        let update =
+            PresenceUpdate { put: up.iter().map(|up| entry(up)).collect(), remove: down.clone(), step: changed.into() };
+        let expected = self.revision.lock().current + update.step;
+        let intact = self.mesh.bus_works() && self.cluster.update_presence(update).await == Ok(expected);
 
         let (intact, heard) = {
             let mut revision = self.revision.lock();
@@ -100,30 +100,31 @@ impl Directory {
             if changed {
                 let up = up.iter().map(|up| Registration::clone(up)).collect();
                 revision.last =
-                    Some(self.mesh.broadcast(Topic::Directory, &Call::Changed { up, down }).boxed().shared());
+                    Some(self.mesh.broadcast(Method::Directory, &Update::Changed { up, down }).boxed().shared());
             }
             (revision.intact, revision.last.get_or_insert_with(|| async {}.boxed().shared()).clone())
         };
         if !intact && self.mesh.bus_works() {
-            _ = self.restate(expected + FULL_STEP).await;
+            _ = self.announce_again(expected + FULL_STEP).await;
         }
         Ok(vec![Ok(heard); count])
     }
 
-    async fn restate(&self, revision: u64) -> Result<()> {
+    async fn announce_again(&self, revision: u64) -> Result<()> {
         self.revision.lock().current = revision;
         self.cluster.clear_presence().await?;
         // Each write counts one, so a loss among them shows in the sum.
         let (local, mut writes) = (self.local(), 0);
         for some in local.chunks(ENTRIES_PER_WRITE) {
             let put = some.iter().map(|presence| entry(presence)).collect();
-            self.cluster.amend_presence(Amendment { put, remove: Vec::new(), step: 1 }).await?;
+            self.cluster.update_presence(PresenceUpdate { put, remove: Vec::new(), step: 1 }).await?;
             writes += 1;
         }
-        if self.cluster.amend_presence(Amendment { step: revision - writes, ..Amendment::default() }).await? == revision
+        if self.cluster.update_presence(PresenceUpdate { step: revision - writes, ..PresenceUpdate::default() }).await?
+            == revision
         {
             self.revision.lock().intact = true;
-            self.mesh.peers().into_iter().for_each(|peer| self.point_to_statement(peer));
+            self.mesh.peers().into_iter().for_each(|peer| self.tell_revision(peer));
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What the leader does for the whole cluster. Each chore is safe to run twice, or on two nodes at once, and one
+//! What the leader does for the whole cluster. Each maintenance job is safe to run twice, or on two nodes at once, and one
 //! that fails is simply tried again in the next round.
 
 use std::{sync::Arc, time::Duration};
@@ -8,7 +8,7 @@ use tokio::time::{Instant, Interval};
 use crate::{
     api::Api,
     model::Timestamp,
-    queue::{Absences, every},
+    queue::{AbsenceTimer, every},
     store::Store,
 };
 
@@ -27,14 +27,14 @@ pub async fn run(api: Arc<Api>, store: Arc<dyn Store>, settings: super::Settings
         }
     };
     let move_stranded_tasks = async {
-        let (mut rounds, mut stranded) = (rounds(SECOND), Absences::default());
+        let (mut rounds, mut stranded) = (rounds(SECOND), AbsenceTimer::default());
         loop {
             let elapsed = rounds.next().await;
             _ = services.tasks.sweep(&mut stranded, elapsed).await;
         }
     };
     let remove_ephemeral_agents = async {
-        let (mut rounds, mut down) = (rounds(SECOND), Absences::default());
+        let (mut rounds, mut down) = (rounds(SECOND), AbsenceTimer::default());
         loop {
             down.begin(rounds.next().await);
             for some in services.directory.expired(&mut down, ephemeral_life).chunks(REMOVED_AT_ONCE) {

@@ -9,15 +9,15 @@ use parking_lot::Mutex;
 const MOST: usize = 100_000;
 
 /// At first, everything is stale.
-pub struct Stale<K>(Mutex<Option<HashSet<K>>>);
+pub struct DirtySet<K>(Mutex<Option<HashSet<K>>>);
 
-impl<K> Default for Stale<K> {
+impl<K> Default for DirtySet<K> {
     fn default() -> Self {
         Self(Mutex::new(None))
     }
 }
 
-impl<K: Hash + Eq> Stale<K> {
+impl<K: Hash + Eq> DirtySet<K> {
     pub fn mark(&self, key: impl FnOnce() -> K) {
         self.0.lock().take_if(|stale| stale.insert(key()) && stale.len() > MOST);
     }

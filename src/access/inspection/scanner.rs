@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Content, Finding, Rule, Treatment, visit_fixed};
+use super::{Content, Finding, Rule, RuleAction, visit_fixed};
 use crate::model::{
     a2a::{Artifact, Part},
     task::Chunk,
@@ -16,7 +16,7 @@ const LONGEST_MATCH: usize = 16 << 10;
 type Match<'a> = (Range<usize>, &'a Finding);
 
 #[derive(Default)]
-pub struct Sieve<'a> {
+pub struct Scanner<'a> {
     rules: Vec<&'a Rule>,
     /// Each rule that has matched, once.
     pub findings: Vec<Finding>,
@@ -30,7 +30,7 @@ fn texts(chunks: &mut [Chunk]) -> Vec<&mut String> {
     chunks.iter_mut().flat_map(|chunk| &mut chunk.artifact.parts).filter_map(|part| part.text.as_mut()).collect()
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> Scanner<'a> {
     pub(super) fn new(rules: Vec<&'a Rule>) -> Self {
         Self { rules, findings: Vec::new() }
     }
@@ -39,7 +39,7 @@ impl<'a> Sieve<'a> {
         self.rules.is_empty()
     }
 
-    pub fn sift(&mut self, content: &mut impl Content) {
+    pub fn scan(&mut self, content: &mut impl Content) {
         if !self.is_empty() {
             content.visit(&mut |run| self.sift_run(run));
         }
@@ -130,7 +130,7 @@ impl<'a> Sieve<'a> {
                 if !self.findings.contains(finding) {
                     self.findings.push(Finding::clone(finding));
                 }
-                if finding.treatment == Treatment::Redact {
+                if finding.action == RuleAction::Redact {
                     if found.start >= next {
                         kept.extend([&text[next - start..found.start - start], super::MARK, &finding.rule, "]"]);
                     }
@@ -147,5 +147,5 @@ impl<'a> Sieve<'a> {
 }
 
 #[cfg(test)]
-#[path = "sieve_tests.rs"]
+#[path = "scanner_tests.rs"]
 mod tests;

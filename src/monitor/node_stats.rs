@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Monitor;
 use crate::{
-    mesh::Topic,
+    mesh::Method,
     model::{NodeId, Timestamp},
     queue::every,
     telemetry::METRICS,
 };
 
-const BEAT: Duration = Duration::from_secs(1);
+const PERIOD: Duration = Duration::from_secs(1);
 const KEPT: usize = 600;
 
 /// Each is for one second.
@@ -34,7 +34,7 @@ pub struct Rates {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Pulse {
+pub struct NodeStats {
     pub name: String,
     version: String,
     started_at: Timestamp,
@@ -54,15 +54,15 @@ struct Sample {
 }
 
 #[derive(Default)]
-pub(super) struct Pulses {
-    pub nodes: HashMap<NodeId, Pulse>,
+pub(super) struct StatsHistory {
+    pub nodes: HashMap<NodeId, NodeStats>,
     samples: VecDeque<Sample>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct ClusterNode {
     #[serde(flatten)]
-    pulse: Pulse,
+    node_stats: NodeStats,
     /// Whether it runs the Decision Agent.
     leader: bool,
 }
@@ -77,23 +77,29 @@ pub struct Overview {
 impl Monitor {
     /// With the samples that are later than `after`.
     pub fn overview(&self, after: Option<Timestamp>) -> Overview {
-        let (pulses, leader) = (self.pulses.lock(), self.election.leader());
-        let node = |(id, pulse): (&NodeId, &Pulse)| ClusterNode { pulse: pulse.clone(), leader: Some(*id) == leader };
-        let mut nodes: Vec<_> = pulses.nodes.iter().map(node).collect();
-        nodes.sort_by(|one, other| one.pulse.name.cmp(&other.pulse.name));
-        Overview { nodes, samples: pulses.samples.iter().filter(|sample| Some(sample.at) > after).copied().collect() }
+        let (stats_history, leader) = (self.stats_history.lock(), self.election.leader());
+        let node = |(id, node_stats): (&NodeId, &NodeStats)| ClusterNode {
+            node_stats: node_stats.clone(),
+            leader: Some(*id) == leader,
+        };
+        let mut nodes: Vec<_> = stats_history.nodes.iter().map(node).collect();
+        nodes.sort_by(|one, other| one.node_stats.name.cmp(&other.node_stats.name));
+        Overview {
+            nodes,
+            samples: stats_history.samples.iter().filter(|sample| Some(sample.at) > after).copied().collect(),
+        }
     }
 
-    pub(super) async fn keep_pulse(self: Arc<Self>) {
+    pub(super) async fn share_stats(self: Arc<Self>) {
         let totals = || [&METRICS.messages, &METRICS.tasks, &METRICS.errors].map(|counter| counter.get());
-        let (mut ticker, started_at, mut last) = (every(BEAT), Timestamp::now(), (Instant::now(), totals()));
+        let (mut ticker, started_at, mut last) = (every(PERIOD), Timestamp::now(), (Instant::now(), totals()));
         loop {
             ticker.tick().await;
             let (then, before) = std::mem::replace(&mut last, (Instant::now(), totals()));
-            let seconds = then.elapsed().max(BEAT / 2).as_secs_f64();
+            let seconds = then.elapsed().max(PERIOD / 2).as_secs_f64();
             let [messages, tasks, errors] =
                 [0, 1, 2].map(|index| ((last.1[index] - before[index]) as f64 / seconds).round());
-            let own = Pulse {
+            let own = NodeStats {
                 name: self.directory.node_name().to_owned(),
                 version: env!("CARGO_PKG_VERSION").to_owned(),
                 started_at,
@@ -102,22 +108,23 @@ impl Monitor {
                 rates: Rates { messages, tasks, errors },
             };
             if self.mesh.bus_works() {
-                self.mesh.tell(self.mesh.peers(), Topic::Pulse, &own);
+                self.mesh.tell(self.mesh.peers(), Method::NodeStats, &own);
             }
-            let mut pulses = self.pulses.lock();
-            pulses.nodes.insert(self.mesh.me(), own);
+            let mut stats_history = self.stats_history.lock();
+            stats_history.nodes.insert(self.mesh.me(), own);
             // A node that has gone silent must not seem to go on at its last rate.
-            pulses
+            stats_history
                 .nodes
                 .values_mut()
-                .filter(|pulse| pulse.heard.elapsed() > 3 * BEAT)
-                .for_each(|pulse| pulse.rates = Rates::default());
-            let sum = |rate: fn(&Rates) -> f64| pulses.nodes.values().map(|pulse| rate(&pulse.rates)).sum();
+                .filter(|node_stats| node_stats.heard.elapsed() > 3 * PERIOD)
+                .for_each(|node_stats| node_stats.rates = Rates::default());
+            let sum =
+                |rate: fn(&Rates) -> f64| stats_history.nodes.values().map(|node_stats| rate(&node_stats.rates)).sum();
             let rates =
                 Rates { messages: sum(|it| it.messages), tasks: sum(|it| it.tasks), errors: sum(|it| it.errors) };
-            pulses.samples.push_back(Sample { at: Timestamp::now(), rates });
-            if pulses.samples.len() > KEPT {
-                pulses.samples.pop_front();
+            stats_history.samples.push_back(Sample { at: Timestamp::now(), rates });
+            if stats_history.samples.len() > KEPT {
+                stats_history.samples.pop_front();
             }
         }
     }

@@ -18,7 +18,7 @@ const CENTRING: f32 = 0.5;
 /// How much of its likeness to any request is held against a document.
 const DOCUMENT_DISCOUNT: f32 = 0.5;
 
-pub struct Sense {
+pub struct CalibratedModel {
     pub model: Model,
     centre: Vec<f32>,
     /// The mean request, and the mean description.
@@ -29,7 +29,7 @@ pub struct Sense {
 }
 
 /// A text to compare documents with: their similarity is the dot product with `vector`, plus `offset`.
-pub struct Wish {
+pub struct QueryVector {
     pub vector: Vec<f32>,
     pub offset: f32,
 }
@@ -46,28 +46,30 @@ pub fn embed(model: &Model, side: Side, texts: &[impl AsRef<str>]) -> Result<Vec
     model.embed(side, &texts.iter().map(|text| spaced(text.as_ref().trim())).collect::<Vec<_>>())
 }
 
-impl Sense {
+impl CalibratedModel {
     pub fn load(folder: &Path) -> Result<Self> {
         let model = Model::load(folder)?;
         let (requests, descriptions): (Vec<_>, Vec<_>) =
             PROBES.lines().filter_map(|line| line.split_once('\t')).unzip();
         let sides = [embed(&model, Side::Query, &requests)?, embed(&model, Side::Document, &descriptions)?];
-        let mut sense = Self { model, centre: mean(&sides.concat()), usual: Default::default(), low: 0., high: 0. };
+        let mut calibrated_model =
+            Self { model, centre: mean(&sides.concat()), usual: Default::default(), low: 0., high: 0. };
         let [requests, descriptions] =
-            sides.map(|side| side.into_iter().map(|vector| sense.centred(vector)).collect::<Vec<_>>());
-        sense.usual = [mean(&requests), mean(&descriptions)];
+            sides.map(|side| side.into_iter().map(|vector| calibrated_model.centred(vector)).collect::<Vec<_>>());
+        calibrated_model.usual = [mean(&requests), mean(&descriptions)];
         let (requests, descriptions) = (&requests[VAGUE..], &descriptions[VAGUE..]);
         let count = requests.len() as f32;
-        sense.high =
+        calibrated_model.high =
             requests.iter().zip(descriptions).map(|(request, description)| dot(request, description)).sum::<f32>()
                 / count;
-        sense.low = (dot(&mean(requests), &mean(descriptions)) * count - sense.high) / (count - 1.);
+        calibrated_model.low =
+            (dot(&mean(requests), &mean(descriptions)) * count - calibrated_model.high) / (count - 1.);
         anyhow::ensure!(
-            sense.high > sense.low,
+            calibrated_model.high > calibrated_model.low,
             "the model in {} does not tell related texts from others",
             folder.display()
         );
-        Ok(sense)
+        Ok(calibrated_model)
     }
 
     pub fn centred(&self, mut vector: Vec<f32>) -> Vec<f32> {
@@ -75,15 +77,15 @@ impl Sense {
         normalized(vector)
     }
 
-    pub fn wishes(&self, texts: &[&str]) -> Result<Vec<Wish>> {
+    pub fn query_vectors(&self, texts: &[&str]) -> Result<Vec<QueryVector>> {
         let range = self.high - self.low;
-        let wish = |vector| {
+        let query_vector = |vector| {
             let mut vector = self.centred(vector);
             let offset = (DOCUMENT_DISCOUNT * self.low - dot(&vector, &self.usual[1])) / range;
             add(&mut vector, &self.usual[0], -DOCUMENT_DISCOUNT);
             vector.iter_mut().for_each(|value| *value /= range);
-            Wish { vector, offset }
+            QueryVector { vector, offset }
         };
-        Ok(embed(&self.model, Side::Query, texts)?.into_iter().map(wish).collect())
+        Ok(embed(&self.model, Side::Query, texts)?.into_iter().map(query_vector).collect())
     }
 }

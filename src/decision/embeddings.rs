@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{
-    sense::{Sense, Wish, mean},
+    calibrated_model::{CalibratedModel, QueryVector, mean},
     subjects::Document,
 };
 use crate::embedding::{Side, add, normalized};
@@ -13,17 +13,17 @@ const DETAILS: f32 = 0.5;
 const SCALE_BYTES: usize = 4;
 
 /// Each vector is its scale, and then its numbers.
-pub struct Meaning {
+pub struct Embeddings {
     pub bytes: Box<[u8]>,
     width: usize,
 }
 
-impl Meaning {
-    pub fn compute(sense: &Sense, document: &Document) -> Result<Self> {
+impl Embeddings {
+    pub fn compute(calibrated_model: &CalibratedModel, document: &Document) -> Result<Self> {
         let (texts, details) = document.passages();
-        let mut vectors: Vec<_> = super::sense::embed(&sense.model, Side::Document, &texts)?
+        let mut vectors: Vec<_> = super::calibrated_model::embed(&calibrated_model.model, Side::Document, &texts)?
             .into_iter()
-            .map(|it| sense.centred(it))
+            .map(|it| calibrated_model.centred(it))
             .collect();
         let details = mean(&vectors[vectors.len() - details..]);
         add(&mut vectors[0], &details, if document.description.is_empty() { 1. } else { DETAILS });
@@ -36,7 +36,7 @@ impl Meaning {
         };
         Ok(Self {
             bytes: vectors.into_iter().map(normalized).flat_map(encode).collect(),
-            width: sense.model.dimensions(),
+            width: calibrated_model.model.dimensions(),
         })
     }
 
@@ -56,18 +56,18 @@ impl Meaning {
             .flat_map(|(scale, numbers)| numbers.iter().map(move |number| f32::from(*number as i8) * scale))
     }
 
-    /// How like a wish its whole, its name and its nearest part are.
-    pub fn likeness(&self, wish: &Wish) -> [f32; 3] {
+    /// How like a query its whole, its name and its nearest part are.
+    pub fn likeness(&self, query_vector: &QueryVector) -> [f32; 3] {
         let like = |(scale, numbers): (f32, &[u8])| {
             // Sums side by side, which the compiler can make at once.
             let mut sums = [0.; 16];
-            for (numbers, values) in numbers.chunks(sums.len()).zip(wish.vector.chunks(sums.len())) {
+            for (numbers, values) in numbers.chunks(sums.len()).zip(query_vector.vector.chunks(sums.len())) {
                 sums.iter_mut()
                     .zip(numbers)
                     .zip(values)
                     .for_each(|((sum, number), value)| *sum += f32::from(*number as i8) * value);
             }
-            sums.iter().sum::<f32>() * scale + wish.offset
+            sums.iter().sum::<f32>() * scale + query_vector.offset
         };
         let mut all = self.vectors().map(like);
         let [whole, name] = [(); 2].map(|()| all.next().unwrap_or_default());

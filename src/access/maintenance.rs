@@ -1,4 +1,4 @@
-//! What every node does in the background: reads the rules, reviews passes, shares usage and writes the audit trail.
+//! What every node does in the background: reads the rules, reviews logins, shares usage and writes the audit trail.
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -11,8 +11,8 @@ use super::{
     rules::Watch,
 };
 use crate::{
-    mesh::Topic,
-    model::{Code, Result, audit::Deed},
+    mesh::Method,
+    model::{Code, Result, audit::AuditEvent},
     queue::every,
 };
 
@@ -34,7 +34,7 @@ impl Access {
         let mut watch = Watch::default();
         self.read_rules(&mut watch).await?;
         let this = self.clone();
-        self.mesh.serve(Topic::Usage, move |_, usage: Vec<(Metered, u64)>, _| {
+        self.mesh.serve(Method::Usage, move |_, usage: Vec<(Metered, u64)>, _| {
             usage.into_iter().for_each(|(what, used)| this.meter(what).iter().for_each(|meter| meter.debit(used)));
         });
         tokio::spawn(self.clone().keep_up(watch));
@@ -66,11 +66,11 @@ impl Access {
                 let now = Instant::now();
                 let usage = self.meters.refill(now - std::mem::replace(&mut last, now));
                 if !usage.is_empty() && self.mesh.bus_works() {
-                    self.mesh.tell(self.mesh.peers(), Topic::Usage, &usage);
+                    self.mesh.tell(self.mesh.peers(), Method::Usage, &usage);
                 }
             }
         };
-        let passes = repeat(REVIEW, || self.review_passes());
+        let passes = repeat(REVIEW, || self.review_logins());
         let counts = repeat(self.audit.settings.period, || async { self.audit.record_counts() });
         tokio::join!(rules, usage, passes, counts, repeat(AUDIT_FLUSH, || async { _ = self.audit.flush().await }));
     }
@@ -80,15 +80,15 @@ impl Access {
             let current = self.rules.read().clone();
             let Some(rules) = watch.next(&*self.store, current).await? else { return Ok(()) };
             *self.rules.write() = rules;
-            self.edition.fetch_add(1, Ordering::Release);
+            self.rules_version.fetch_add(1, Ordering::Release);
             self.changes.tell(&());
         }
     }
 
-    async fn review_passes(&self) {
+    async fn review_logins(&self) {
         let revoked = self.tokens.review().await;
-        revoked.iter().for_each(|pass| {
-            self.audit.record_refusal(Deed::new("signout").by(&pass.identity).refused(Code::Unauthorized), 1)
+        revoked.iter().for_each(|login| {
+            self.audit.record_refusal(AuditEvent::new("signout").by(&login.identity).refused(Code::Unauthorized), 1)
         });
         if !revoked.is_empty() {
             self.revocations.tell(&());

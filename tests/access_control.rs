@@ -1,4 +1,4 @@
-//! The one checkpoint: each rule holds alike on every interface, and no content reaches the wrong viewer.
+//! access control: each rule holds alike on every interface, and no content reaches the wrong viewer.
 
 use a2a_router::{
     client::{
