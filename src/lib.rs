@@ -15,6 +15,7 @@ mod mesh;
 pub mod model;
 mod monitor;
 mod node;
+pub mod outbound;
 mod queue;
 mod registry;
 mod services;

@@ -1,12 +1,9 @@
 //! access control: each rule holds alike on every interface, and no content reaches the wrong viewer.
 
 use a2a_router::{
-    client::{
-        self,
-        a2a::Remote,
-        outbound::{Allowed, Outbound},
-    },
+    client,
     model::a2a::{Binding, Dialect, Interface, Operation},
+    outbound::{Allowed, Outbound, a2a::Remote},
 };
 use axum::Router;
 use futures_util::TryStreamExt;

@@ -6,14 +6,14 @@ use std::{
 };
 
 use a2a_router::{
-    client::{
-        Client, Event, Frame,
-        a2a::{Remote, fetch_card},
-        outbound::{Allowed, Outbound},
-    },
+    client::{Client, Event, Frame},
     model::a2a::{
         Binding, Card, Dialect, Interface, Message, Operation, Part, Role, SendRequest, StreamEvent, Task, TaskPage,
         TaskState,
+    },
+    outbound::{
+        Allowed, Outbound,
+        a2a::{Remote, fetch_card},
     },
 };
 use anyhow::{Result, bail, ensure};

@@ -6,16 +6,12 @@ use std::{
 };
 
 use a2a_router::{
-    client::{
-        Client, Event, Frame, Socket,
-        a2a::Remote,
-        open,
-        outbound::{Allowed, Outbound},
-    },
+    client::{Client, Event, Frame, Socket, open},
     model::{
         a2a::{Binding, Dialect, Interface, Part},
         command::DIRECT,
     },
+    outbound::{Allowed, Outbound, a2a::Remote},
 };
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Action, Policies, Target, Viewer};
+use super::{Action, Policies, Target, Viewer, policies::Verdict};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Reason {
@@ -43,8 +43,8 @@ impl Policies {
             }
         };
         match self.verdict(viewer, action, target) {
-            Some((true, rule)) => Ok(Reason::Policy(rule)),
-            Some((false, rule)) => Err(Reason::Policy(rule)),
+            Some(Verdict { allows: true, rule }) => Ok(Reason::Policy(rule)),
+            Some(Verdict { allows: false, rule }) => Err(Reason::Policy(rule)),
             None => usual,
         }
     }

@@ -16,12 +16,12 @@ use serde_json::Value;
 use serde_with::{OneOrMany, serde_as};
 
 use crate::{
-    client::outbound::{self, Allowed, Outbound, is_loopback},
     model::{
         Code, Error, Result, Timestamp,
         catalog::check_slug,
         user::{ISSUED, Identity},
     },
+    outbound::{self, Allowed, Outbound, is_loopback},
 };
 
 /// For clocks that differ.

@@ -32,11 +32,26 @@ fn uid(kind: usize, id: &str) -> EntityUid {
     EntityUid::from_type_name_and_id(TYPES[kind].clone(), EntityId::new(id))
 }
 
-/// Whether the rules allow a call, and the name of the one that decided.
-pub type Verdict = (bool, Arc<str>);
+/// What the rules say of a call. Of several verdicts the least decides, so a refusal wins.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Verdict {
+    pub allows: bool,
+    pub rule: Arc<str>,
+}
+
 /// The principal and the resource that a rule names, if it does.
 type Scope = (Option<EntityUid>, Option<EntityUid>);
-type Question = (Option<Identity>, Action, EntityUid, UserId, [bool; 2]);
+
+/// All that a verdict depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct Question {
+    viewer: Option<Identity>,
+    action: Action,
+    resource: EntityUid,
+    owner: UserId,
+    private: bool,
+    has_credentials: bool,
+}
 
 pub struct Policies {
     by_action: HashMap<Action, HashMap<Scope, PolicySet>>,
@@ -128,12 +143,18 @@ impl Policies {
         if sets.is_empty() {
             return None;
         }
-        let question =
-            (viewer.cloned(), action, resource.clone(), target.owner.clone(), [target.private, target.has_credentials]);
+        let question = Question {
+            viewer: viewer.cloned(),
+            action,
+            resource: resource.clone(),
+            owner: target.owner.clone(),
+            private: target.private,
+            has_credentials: target.has_credentials,
+        };
         self.verdicts.get_with(question, || {
             let asked = describe(viewer, action, target, [user, resource], groups);
             asked.map_or_else(
-                || Some((false, "(an error)".into())),
+                || Some(Verdict { allows: false, rule: "(an error)".into() }),
                 |(request, entities)| decide(&sets, &request, &entities),
             )
         })
@@ -178,8 +199,11 @@ fn decide(sets: &[&PolicySet], request: &Request, entities: &Entities) -> Option
             .diagnostics()
             .errors()
             .map(|cedar_policy::AuthorizationError::PolicyEvaluationError(error)| error.policy_id());
-        let applied = response.diagnostics().reason().map(|id| (response.decision() == Decision::Allow, name(id)));
-        failed.map(|id| (false, name(id))).chain(applied).min()
+        let applied = response
+            .diagnostics()
+            .reason()
+            .map(|id| Verdict { allows: response.decision() == Decision::Allow, rule: name(id) });
+        failed.map(|id| Verdict { allows: false, rule: name(id) }).chain(applied).min()
     });
     verdicts.min()
 }

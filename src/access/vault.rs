@@ -8,12 +8,12 @@ use sha2::{Digest, Sha256};
 
 use super::Target;
 use crate::{
-    client::signer::Signer,
     model::{
         Code, Error, Result,
         credentials::{Sealed, Secret},
         json,
     },
+    outbound::signer::Signer,
 };
 
 pub struct Vault {

@@ -8,11 +8,9 @@ use super::{
     serve::stop_signal,
 };
 use crate::{
-    client::{
-        Client,
-        a2a::{Remote, fetch_card, relay},
-    },
+    client::Client,
     model::{AgentId, a2a::Card, agent::AgentSpec},
+    outbound::a2a::{Remote, fetch_card, relay},
 };
 
 #[derive(Args)]

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 
 use super::remote::{Router, field, outbound, plain, print_table, read_text, warn};
 use crate::{
-    client::a2a::fetch_card,
     model::{
         a2a::Card,
         catalog,
@@ -16,6 +15,7 @@ use crate::{
         path_segment,
         text::{fold, split_words},
     },
+    outbound::a2a::fetch_card,
 };
 
 #[derive(Args)]

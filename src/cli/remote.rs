@@ -8,16 +8,13 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 
 use crate::{
-    client::{
-        a2a::Remote,
-        outbound::{self, Allowed, Outbound},
-    },
     model::{
         Code, Error,
         a2a::{Binding, Dialect, Interface},
         json::Json,
         path_segment, text,
     },
+    outbound::{self, Allowed, Outbound, a2a::Remote},
 };
 
 pub const REGISTRY: &str = "/v1/projects/default/locations/global";

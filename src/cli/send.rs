@@ -12,11 +12,11 @@ use futures_util::TryStreamExt;
 
 use super::remote::{Router, plain};
 use crate::{
-    client::a2a::Events,
     model::{
         a2a::{Message, Operation, Part, Role, SendRequest, StreamEvent, TaskState, TaskStatus, text_of},
         json, limits,
     },
+    outbound::a2a::Events,
 };
 
 #[derive(Args)]

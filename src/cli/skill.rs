@@ -15,13 +15,13 @@ use sha2::{Digest, Sha256};
 
 use super::remote::{REGISTRY, Router, checked, field, warn};
 use crate::{
-    client::outbound,
     model::{
         archive::{self, Archive},
         catalog::Kind,
         json::Json,
         limits, path_segment,
     },
+    outbound,
 };
 
 #[derive(Args)]

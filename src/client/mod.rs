@@ -1,11 +1,7 @@
 //! A client of the socket protocol that reconnects by itself, and registers its agents again.
 
-pub mod a2a;
 mod connect;
 mod driver;
-pub mod mcp;
-pub mod outbound;
-pub mod signer;
 
 use std::sync::Arc;
 

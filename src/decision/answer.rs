@@ -92,9 +92,9 @@ impl Decision {
             if !kinds.contains(&document.subject.key.kind) || !self.access.allows(Some(asker), action, item) {
                 return None;
             }
-            let Item::Agent(profile) = item else { return Some(None) };
+            let Item::Agent(profile) = item else { return Some(ranking::Eligible { entry: None }) };
             let entry = self.directory.entry_of(&profile.key()).filter(|_| !except.contains(profile.id()))?;
-            (!needs_online || !entry.presences.is_empty()).then_some(Some(entry))
+            (!needs_online || !entry.presences.is_empty()).then_some(ranking::Eligible { entry: Some(entry) })
         };
         let ranking =
             ranking::rank(&state.index, state.calibrated_model(), text, *limit, eligible).map_err(|error| {

@@ -132,7 +132,7 @@ impl Decision {
         let fitting = fitting.iter().find_map(|candidate| self.directory.entry(candidate.agent_id.as_str()));
         let any = || {
             let own = self.directory.own_online(Some(asker), limits::STATE_ITEMS).into_iter();
-            own.filter(|entry| Some(entry.profile.id()) != except).min_by_key(ranking::availability)
+            own.filter(|entry| Some(entry.profile.id()) != except).min_by_key(ranking::Availability::of)
         };
         fitting.or_else(any).ok_or_else(|| Code::AgentOffline.because("this user has no agent online to take the chat"))
     }

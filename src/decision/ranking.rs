@@ -56,10 +56,40 @@ pub struct Ranking<'a> {
     pub matches: Vec<Match<'a>>,
 }
 
-/// Among equally fit agents, lower is better.
-pub fn availability(entry: &Entry) -> (bool, bool, u32) {
-    let is_busy = entry.activity() == Activity::Processing;
-    (entry.status() == Status::Down, is_busy, entry.profile.agent.delay_ms.unwrap_or(0))
+/// Among equally fit agents, the lowest is chosen. The fields count in this order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Availability {
+    is_down: bool,
+    is_busy: bool,
+    delay_ms: u32,
+}
+
+impl Availability {
+    pub fn of(entry: &Entry) -> Self {
+        Self {
+            is_down: entry.status() == Status::Down,
+            is_busy: entry.activity() == Activity::Processing,
+            delay_ms: entry.profile.agent.delay_ms.unwrap_or(0),
+        }
+    }
+}
+
+/// A document that may be listed.
+pub struct Eligible {
+    /// For an agent.
+    pub entry: Option<Entry>,
+}
+
+impl Eligible {
+    fn availability(&self) -> Availability {
+        self.entry.as_ref().map(Availability::of).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Scored {
+    score: f32,
+    place: usize,
 }
 
 /// The lowest score that equals `best`, for a document that differs from that one only in name.
@@ -85,13 +115,12 @@ fn score(likeness: Option<f32>, bm25: f32) -> f32 {
     }
 }
 
-/// `eligible` says whether a document may be listed, and gives the entry of an agent.
 pub fn rank<'a>(
     index: &'a Index,
     calibrated_model: Option<&CalibratedModel>,
     request: &str,
     limit: usize,
-    eligible: impl Fn(&Indexed) -> Option<Option<Entry>>,
+    eligible: impl Fn(&Indexed) -> Option<Eligible>,
 ) -> anyhow::Result<Ranking<'a>> {
     let clauses = clauses(request, MOST_CLAUSES);
     let texts: Vec<_> =
@@ -116,17 +145,22 @@ pub fn rank<'a>(
                 .embeddings
                 .as_ref()
                 .map(|_| wholes[place * query_vectors.len() + text] + query_vectors[text].offset);
-            Some((score(likeness, keywords[place]), place)).filter(|(score, _)| *score > 0.)
+            Some(Scored { score: score(likeness, keywords[place]), place }).filter(|scored| scored.score > 0.)
         };
-        let mut entry = |place: usize| {
+        let mut availability = |place: usize| {
             entries
                 .entry(place)
                 .or_insert_with(|| index.slots[place].as_ref().and_then(&eligible))
                 .as_ref()
-                .map(|it| it.as_ref().map(availability))
+                .map(Eligible::availability)
         };
         let size = if text == 0 { SHORTLIST + limit } else { SHORTLIST };
-        places.extend(shortlist(index, index.slots.iter().enumerate().filter_map(quick).collect(), size, &mut entry));
+        places.extend(shortlist(
+            index,
+            index.slots.iter().enumerate().filter_map(quick).collect(),
+            size,
+            &mut availability,
+        ));
     }
     places.sort_unstable();
     places.dedup();
@@ -143,7 +177,7 @@ pub fn rank<'a>(
         scores.resize(1 + clauses.len(), scores[0]);
         let best = scores[1..].iter().copied().reduce(f32::max).unwrap_or(scores[0]);
         let score = (1. - BEST_CLAUSE) * scores[0] + BEST_CLAUSE * best;
-        Some(Match { place, indexed, entry: entries.remove(&place)??, score, scores })
+        Some(Match { place, indexed, entry: entries.remove(&place)??.entry, score, scores })
     };
     let mut matches: Vec<_> =
         places.into_iter().filter_map(full).filter(|found| found.scores.iter().any(|it| *it >= LISTED)).collect();
@@ -158,35 +192,31 @@ pub fn rank<'a>(
 /// those are there too.
 fn shortlist(
     index: &Index,
-    mut scored: Vec<(f32, usize)>,
+    mut scored: Vec<Scored>,
     size: usize,
-    entry: &mut impl FnMut(usize) -> Option<Option<(bool, bool, u32)>>,
+    availability: &mut impl FnMut(usize) -> Option<Availability>,
 ) -> Vec<usize> {
-    let best_first = |one: &(f32, usize), other: &(f32, usize)| other.0.total_cmp(&one.0).then(one.1.cmp(&other.1));
+    let best_first = |one: &Scored, other: &Scored| other.score.total_cmp(&one.score).then(one.place.cmp(&other.place));
     let (mut chosen, mut rest, mut step) = (Vec::new(), &mut scored[..], size);
     while chosen.len() < size && !rest.is_empty() {
         let count = step.min(rest.len());
         rest.select_nth_unstable_by(count - 1, best_first);
         let (next, later) = rest.split_at_mut(count);
         next.sort_unstable_by(best_first);
-        chosen.extend(next.iter().copied().filter(|(_, place)| entry(*place).is_some()));
+        chosen.extend(next.iter().copied().filter(|scored| availability(scored.place).is_some()));
         (rest, step) = (later, 4 * step);
     }
-    let mut left: Vec<_> = chosen.drain(size.min(chosen.len())..).collect();
-    if let Some(&(best, place)) = chosen.first() {
-        let document = |place: usize| index.slots[place].as_ref().map(|indexed| &indexed.document);
-        let is_twin =
-            |other: usize| document(other).zip(document(place)).is_some_and(|(other, best)| other.is_twin_of(best));
-        left.extend(rest.iter().filter(|(score, _)| *score >= twin_floor(best)));
-        let twins = left.into_iter().filter(|(score, other)| *score >= twin_floor(best) && is_twin(*other));
-        chosen.extend(
-            twins
-                .filter_map(|(score, twin)| Some((entry(twin)?, Reverse(score.to_bits()), twin)))
-                .min()
-                .map(|(.., twin)| (best, twin)),
-        );
-    }
-    chosen.into_iter().map(|(_, place)| place).collect()
+    let Some(&best) = chosen.first() else { return Vec::new() };
+    let (listed, surplus) = chosen.split_at(size.min(chosen.len()));
+    let document = |place: usize| index.slots[place].as_ref().map(|indexed| &indexed.document);
+    let is_twin = |other: &&Scored| {
+        other.score >= twin_floor(best.score)
+            && document(other.place).zip(document(best.place)).is_some_and(|(other, best)| other.is_twin_of(best))
+    };
+    let twins = surplus.iter().chain(&*rest).filter(is_twin);
+    let twins = twins.filter_map(|twin| Some((availability(twin.place)?, Reverse(twin.score.to_bits()), twin.place)));
+    let most_available = twins.min().map(|(.., place)| place);
+    listed.iter().map(|scored| scored.place).chain(most_available).collect()
 }
 
 impl Match<'_> {
@@ -197,8 +227,8 @@ impl Match<'_> {
     }
 
     /// What is not an agent is always at hand.
-    pub fn availability(&self) -> (bool, bool, u32) {
-        self.entry.as_ref().map(availability).unwrap_or_default()
+    pub fn availability(&self) -> Availability {
+        self.entry.as_ref().map(Availability::of).unwrap_or_default()
     }
 }
 

@@ -30,13 +30,34 @@ const LONGEST_RETRY: Duration = Duration::from_mins(30);
 #[derive(Default)]
 pub struct State {
     pub index: Index,
-    /// Loaded at most once in each term as leader.
-    calibrated_model: Option<Option<CalibratedModel>>,
+    model: ModelState,
+}
+
+/// The model is loaded at most once in each term as leader.
+#[derive(Default)]
+enum ModelState {
+    #[default]
+    NotLoaded,
+    Loaded(Box<CalibratedModel>),
+    Failed,
+}
+
+/// The vectors to look for in the store, and the blobs to delete.
+#[derive(Default)]
+struct BlobWork {
+    sought: Vec<(String, Digest)>,
+    abandoned: Vec<String>,
+}
+
+#[derive(Default)]
+struct Computed {
+    blobs: Vec<(String, Vec<u8>)>,
+    has_more: bool,
 }
 
 impl State {
     pub fn calibrated_model(&self) -> Option<&CalibratedModel> {
-        self.calibrated_model.as_ref()?.as_ref()
+        if let ModelState::Loaded(model) = &self.model { Some(model) } else { None }
     }
 
     /// Whether a little more work would give every document its vectors.
@@ -133,11 +154,17 @@ impl RankingWorker {
             }
         }
         state.index.tidy();
-        if let (None, Some(folder)) = (&state.calibrated_model, self.folder.get()) {
-            let loaded = CalibratedModel::load(folder)
-                .inspect(|_| tracing::info!("the Decision Agent ranks by meaning and keywords"));
-            state.calibrated_model =
-                Some(loaded.inspect_err(|error| tracing::error!("{error:#}; ranking by keywords")).ok());
+        if let (ModelState::NotLoaded, Some(folder)) = (&state.model, self.folder.get()) {
+            state.model = match CalibratedModel::load(folder) {
+                Ok(model) => {
+                    tracing::info!("the Decision Agent ranks by meaning and keywords");
+                    ModelState::Loaded(model.into())
+                }
+                Err(error) => {
+                    tracing::error!("{error:#}; ranking by keywords");
+                    ModelState::Failed
+                }
+            };
         }
     }
 
@@ -150,14 +177,14 @@ impl RankingWorker {
     /// Gives some more documents their vectors: from the store, or else from the model. Returns whether any are left.
     pub async fn step(self: &Arc<Self>) -> Result<bool> {
         let _alone = self.stepping.lock().await;
-        let (sought, abandoned) = self.run_in_turn(take_blob_work).await?;
+        let BlobWork { sought, abandoned } = self.run_in_turn(take_blob_work).await?;
         if !abandoned.is_empty() {
             _ = self.store.delete_blobs(&abandoned).await;
         }
         if sought.is_empty() {
-            let (computed, has_more) = self.run_in_turn(compute_some).await?;
+            let Computed { blobs, has_more } = self.run_in_turn(compute_some).await?;
             // Without the store they only have to be computed again by the next leader.
-            _ = self.store.put_blobs(computed).await;
+            _ = self.store.put_blobs(blobs).await;
             return Ok(has_more);
         }
         let keys: Vec<_> = sought.iter().map(|(key, _)| key.clone()).collect();
@@ -177,35 +204,33 @@ impl RankingWorker {
     }
 }
 
-/// The blobs to look for, and those to delete.
-fn take_blob_work(State { index, calibrated_model }: &mut State) -> (Vec<(String, Digest)>, Vec<String>) {
-    let Some(Some(calibrated_model)) = calibrated_model else { return Default::default() };
+fn take_blob_work(State { index, model }: &mut State) -> BlobWork {
+    let ModelState::Loaded(calibrated_model) = model else { return BlobWork::default() };
     let [sought, abandoned] =
         [&mut index.unsought, &mut index.abandoned].map(|all| all.split_off(all.len().saturating_sub(SOUGHT_AT_ONCE)));
     index.seeking = sought.len();
-    (
-        sought.into_iter().map(|digest| (blob(calibrated_model, &digest), digest)).collect(),
-        abandoned.iter().map(|digest| blob(calibrated_model, digest)).collect(),
-    )
+    BlobWork {
+        sought: sought.into_iter().map(|digest| (blob(calibrated_model, &digest), digest)).collect(),
+        abandoned: abandoned.iter().map(|digest| blob(calibrated_model, digest)).collect(),
+    }
 }
 
-/// The blobs to store, and whether there is more to do.
-fn compute_some(State { index, calibrated_model }: &mut State) -> (Vec<(String, Vec<u8>)>, bool) {
-    let (Some(Some(calibrated_model)), began, mut computed) = (calibrated_model, Instant::now(), Vec::new()) else {
-        return Default::default();
-    };
+fn compute_some(State { index, model }: &mut State) -> Computed {
+    let ModelState::Loaded(calibrated_model) = model else { return Computed::default() };
+    let (began, mut blobs) = (Instant::now(), Vec::new());
     // The newest first, so that one agent need not wait behind a crowd.
     while began.elapsed() < TURN
         && let Some(digest) = index.uncomputed.pop_back()
     {
         match index.lacking(&digest).map(|document| Embeddings::compute(calibrated_model, document)) {
             Some(Ok(embeddings)) => {
-                computed.push((blob(calibrated_model, &digest), embeddings.bytes.to_vec()));
+                blobs.push((blob(calibrated_model, &digest), embeddings.bytes.to_vec()));
                 index.learn(&digest, embeddings);
             }
             Some(Err(error)) => tracing::warn!("cannot compute a vector: {error:#}"),
             None => {}
         }
     }
-    (computed, !(index.uncomputed.is_empty() && index.unsought.is_empty() && index.abandoned.is_empty()))
+    let is_done = index.uncomputed.is_empty() && index.unsought.is_empty() && index.abandoned.is_empty();
+    Computed { blobs, has_more: !is_done }
 }

@@ -1,5 +1,6 @@
 //! What agents are doing. The owning node decides, and tells the others in periodic batches.
 
+use serde::{Deserialize, Serialize};
 use std::{
     mem,
     sync::{
@@ -26,10 +27,24 @@ const REPORTING_LASTS: Duration = Duration::from_secs(1);
 /// While this many agents show a passing activity, no more begin to show `recibiendo`. Watching must not slow routing.
 const MOST_PASSING: usize = 500;
 
+/// What one address is doing, as its node tells the others.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ActivityReport {
+    address: Address,
+    activity: Activity,
+    load: u32,
+}
+
+struct Tracked {
+    presence: Arc<Presence>,
+    /// Since the other nodes were last told.
+    changed: bool,
+}
+
 #[derive(Default)]
 pub(super) struct ActivityTracker {
     /// The presences with a change to share, or a passing activity to end.
-    unsettled: Mutex<HashMap<Address, (Arc<Presence>, bool)>>,
+    unsettled: Mutex<HashMap<Address, Tracked>>,
     count: AtomicUsize,
     wake: Notify,
 }
@@ -69,8 +84,8 @@ impl Directory {
         }
     }
 
-    pub(super) fn heard_work(&self, all: &[(Address, Activity, u32)]) {
-        for &(address, activity, load) in all {
+    pub(super) fn heard_work(&self, all: &[ActivityReport]) {
+        for &ActivityReport { address, activity, load } in all {
             if let Some(presence) = self.at(address) {
                 *presence.work.lock() = Work { activity, load, until: None };
             }
@@ -91,7 +106,7 @@ impl Directory {
     fn update(&self, presence: &Arc<Presence>, change: impl FnOnce(&mut Work)) {
         change(&mut presence.work.lock());
         let mut unsettled = self.activities.unsettled.lock();
-        unsettled.insert(presence.address, (presence.clone(), true));
+        unsettled.insert(presence.address, Tracked { presence: presence.clone(), changed: true });
         self.activities.count.store(unsettled.len(), Ordering::Relaxed);
         drop(unsettled);
         self.activities.wake.notify_one();
@@ -100,22 +115,22 @@ impl Directory {
 
     pub(super) async fn share_work(self: Arc<Self>) {
         loop {
-            let (changes, settled) = self.settle();
+            let changes = self.settle();
             if !changes.is_empty() {
                 self.mesh.tell(self.mesh.peers(), Method::Directory, &Update::Working(changes));
                 self.events.tell(&Event::Activity);
             }
             sleep(ROUND).await;
-            if settled {
+            if self.activities.count.load(Ordering::Relaxed) == 0 {
                 self.activities.wake.notified().await;
             }
         }
     }
 
-    /// Ends the passing activities whose time has come. Returns what to share, and whether none is left.
-    fn settle(&self) -> (Vec<(Address, Activity, u32)>, bool) {
+    /// Ends the passing activities whose time has come. Returns what to share.
+    fn settle(&self) -> Vec<ActivityReport> {
         let (now, mut changes, mut unsettled) = (Instant::now(), Vec::new(), self.activities.unsettled.lock());
-        unsettled.retain(|address, (presence, changed)| {
+        unsettled.retain(|address, Tracked { presence, changed }| {
             let mut work = presence.work.lock();
             let ended = work.until.take_if(|until| *until <= now).is_some();
             if ended {
@@ -123,12 +138,12 @@ impl Directory {
                 work.activity = if resumes { Activity::Processing } else { Activity::Idle };
             }
             if mem::take(changed) || ended {
-                changes.push((*address, work.activity, work.load));
+                changes.push(ActivityReport { address: *address, activity: work.activity, load: work.load });
             }
             work.until.is_some()
         });
         self.activities.count.store(unsettled.len(), Ordering::Relaxed);
-        (changes, unsettled.is_empty())
+        changes
     }
 }
 

@@ -1,4 +1,4 @@
-//! States this node's addresses: first in Redis, then to the other nodes. If Redis forgets, it states them all again.
+//! Announces this node's addresses: first in Redis, then to the other nodes. If Redis loses them, it writes them all again.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,23 +7,23 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 
-use super::{Directory, Presence, Registration, Update, register::CLUSTER_WAIT};
+use super::{Directory, Presence, Registration, Update};
 use crate::{
     cluster::PresenceUpdate,
-    mesh::Method,
+    mesh::{CLUSTER_WAIT, Method},
     model::{Address, NodeId, Result, json},
     queue::{Job, every},
 };
 
 const CHECK: Duration = Duration::from_millis(500);
-/// Each full statement raises the revision by this, far more than a hash that was lost can count up to.
+/// Each full announcement raises the revision by this, far more than a hash that was lost can count up to.
 const FULL_STEP: u64 = 1 << 32;
 const ENTRIES_PER_WRITE: usize = 500;
 
 pub(super) enum Announcement {
     Up(Arc<Presence>),
     Down(Address),
-    /// Only checks that Redis still has it all, and waits for the statements before it.
+    /// Only checks that Redis still has it all, and waits for the announcements before it.
     Nothing,
 }
 
@@ -53,8 +53,8 @@ fn entry(presence: &Presence) -> (Address, String) {
 }
 
 impl Directory {
-    /// Queues the statement at once. The future ends when the other nodes have heard, or have had long enough to.
-    pub(super) fn state(self: &Arc<Self>, announce: Announcement) -> impl Future<Output = ()> + use<> {
+    /// Queues the announcement at once. The future ends when the other nodes have heard, or have had long enough to.
+    pub(super) fn announce(self: &Arc<Self>, announce: Announcement) -> impl Future<Output = ()> + use<> {
         let stated = self.announcements.submit((), announce, self, Self::announce_all);
         async {
             if let Ok(heard) = stated.await {

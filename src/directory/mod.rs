@@ -55,7 +55,7 @@ enum Update {
     /// A profile that has no presence.
     Listed(Arc<Profile>),
     Removed(Vec<(AgentId, u64)>),
-    Working(Vec<(Address, Activity, u32)>),
+    Working(Vec<activity::ActivityReport>),
     ShareWork,
     /// For the owning node. `by` is the socket that asks, which needs no notice.
     Stop {

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Directory, Entry, LocalConnection, Presence, Registration, Update, announce::Announcement};
 use crate::{
-    mesh::Method,
+    mesh::{CLUSTER_WAIT, Method},
     model::{
         Address, AgentId, AgentKey, Code, DECISION_AGENT, Error, Result, UserId,
         agent::{AgentSpec, Profile},
@@ -25,8 +25,6 @@ use crate::{
     socket::Outbox,
 };
 
-/// How long a start waits for the bus, and any change for the other nodes to hear of it.
-pub(super) const CLUSTER_WAIT: Duration = Duration::from_secs(5);
 /// After this, the client may have given up and registered elsewhere.
 const STALE_START: Duration = Duration::from_secs(1);
 
@@ -69,7 +67,7 @@ impl Directory {
         let stored = self.claim(&claim).await?;
         drop(place);
         let presence = self.connection(claim, &stored, connection);
-        self.state(Announcement::Up(presence.clone())).await;
+        self.announce(Announcement::Up(presence.clone())).await;
         Ok(presence)
     }
 
@@ -181,7 +179,7 @@ impl Directory {
     pub fn withdraw(self: &Arc<Self>, presences: &[Arc<Presence>]) -> impl Future<Output = ()> + use<> {
         presences.iter().for_each(|presence| presence.end_quietly());
         self.change(|table| presences.iter().for_each(|presence| table.remove_presence(presence.address)));
-        self.state(Announcement::Nothing)
+        self.announce(Announcement::Nothing)
     }
 
     /// Takes an agent offline, wherever it is. `by` is the socket that asks.
@@ -246,7 +244,7 @@ impl Directory {
             let replaced = self.entry_of(&presence.profile.key()).is_some();
             connection.outbox.send(&if replaced { Frame::Replaced { target } } else { Frame::Stopped { target } });
         }
-        drop(self.state(Announcement::Down(presence.address)));
+        drop(self.announce(Announcement::Down(presence.address)));
     }
 }
 

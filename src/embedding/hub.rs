@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use reqwest::StatusCode;
 use tokio::{fs, io::AsyncWriteExt};
 
-use crate::client::outbound;
+use crate::outbound;
 
 pub const DEFAULT_MODEL: &str = "ibm-granite/granite-embedding-97m-multilingual-r2";
 

@@ -37,6 +37,9 @@ use crate::{
 /// over 8 MB.
 const SHARED_WINDOW: usize = 6 << 20;
 
+/// How long a change waits for the other nodes to hear of it.
+pub const CLUSTER_WAIT: Duration = Duration::from_secs(5);
+
 #[derive(Debug, Clone, Copy)]
 pub enum PeerEvent {
     Up(NodeId),

@@ -5,9 +5,9 @@ use std::{io::Write, os::unix::fs::OpenOptionsExt, path::PathBuf, time::Duration
 use anyhow::{Context, ensure};
 use clap::{ArgAction, Args, builder::BoolishValueParser};
 
-use super::{Mode, Settings, settings::span};
+use super::parsers::{rate, span};
 use crate::{
-    access::{AccessSettings, HIGHEST_RATE, IssuerList, Quotas, audit::AuditSettings},
+    access::{AccessSettings, IssuerList, Quotas, audit::AuditSettings},
     model::user::random_token,
 };
 
@@ -17,6 +17,9 @@ const SHORTEST_KEY: usize = 32;
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Access")]
 pub struct AccessOptions {
+    /// With `false`, screens and directory reads need a token
+    #[arg(long, env = "A2A_PUBLIC_DIRECTORY", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    public_directory: bool,
     /// Whose JWTs are accepted, in YAML or JSON: [{name: corp, url: "https://id.example.com", audience: a2a-router}]
     #[arg(long, env = "A2A_ISSUERS")]
     issuers: Option<IssuerList>,
@@ -52,49 +55,34 @@ pub struct AccessOptions {
     tls_key: Option<PathBuf>,
 }
 
-pub fn rate(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|rate| (0. ..=HIGHEST_RATE).contains(rate))
-        .ok_or("expected a number from 0 to 10000000000")
-}
-
 impl AccessOptions {
     pub fn tls(&self) -> Option<[PathBuf; 2]> {
         Some([self.tls_cert.clone()?, self.tls_key.clone()?])
     }
-}
 
-impl Settings {
-    /// The store must be open, so that the data folder is there.
-    pub fn access(&self, mode: Mode) -> anyhow::Result<AccessSettings> {
-        let access_options = &self.access_options;
+    /// `key_folder` is the data folder of an embedded store, which must be open.
+    pub fn resolve(&self, demo_user: bool, key_folder: Option<PathBuf>) -> anyhow::Result<AccessSettings> {
         Ok(AccessSettings {
-            demo_user: mode == Mode::Dev,
+            demo_user,
             public_directory: self.public_directory,
-            issuers: access_options.issuers.clone().unwrap_or_default(),
+            issuers: self.issuers.clone().unwrap_or_default(),
             quotas: Quotas {
-                messages_per_s: access_options.quota_messages_per_s,
-                calls_per_s: access_options.quota_calls_per_s,
-                agents: access_options.quota_agents,
+                messages_per_s: self.quota_messages_per_s,
+                calls_per_s: self.quota_calls_per_s,
+                agents: self.quota_agents,
             },
-            audit: AuditSettings {
-                enabled: access_options.audit,
-                retention: access_options.audit_retention,
-                period: access_options.audit_period,
-            },
-            secret_keys: self.secret_keys()?,
-            classifier_token: access_options.classifier_token.clone(),
+            audit: AuditSettings { enabled: self.audit, retention: self.audit_retention, period: self.audit_period },
+            secret_keys: self.secret_keys(key_folder)?,
+            classifier_token: self.classifier_token.clone(),
         })
     }
 
     /// Nodes that share MongoDB share no folder, so they have a key only if they are given one.
-    fn secret_keys(&self) -> anyhow::Result<Vec<String>> {
-        let (keys, source) = match &self.access_options.secret_key {
+    fn secret_keys(&self, key_folder: Option<PathBuf>) -> anyhow::Result<Vec<String>> {
+        let (keys, source) = match &self.secret_key {
             Some(given) => (given.clone(), "A2A_SECRET_KEY"),
-            None if self.store.mongodb_uri().is_some() => return Ok(Vec::new()),
             None => {
-                let path = self.store.data.folder()?.join(KEY_FILE);
+                let Some(path) = key_folder.map(|folder| folder.join(KEY_FILE)) else { return Ok(Vec::new()) };
                 if let Ok(mut new) = std::fs::File::options().write(true).create_new(true).mode(0o600).open(&path) {
                     writeln!(new, "{}", random_token(""))?;
                     new.sync_all()?;

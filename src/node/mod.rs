@@ -3,6 +3,7 @@
 mod access_settings;
 mod maintenance;
 mod membership;
+mod parsers;
 mod settings;
 
 use std::{
@@ -11,11 +12,11 @@ use std::{
     time::Duration,
 };
 
-pub use access_settings::rate;
 use anyhow::{Context, bail};
 use futures_util::future::OptionFuture;
 use membership::Membership;
-pub use settings::{DataSettings, ModelSettings, Settings, StoreSettings, address, span};
+pub use parsers::{address, rate, span};
+pub use settings::{DataSettings, ModelSettings, Settings, StoreSettings};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -23,13 +24,13 @@ use crate::{
     access::Access,
     api::{self, Api, ApiSettings, Readiness, Tls},
     bridge::{Live, MailSettings, Mailboxes},
-    client::outbound::{Allowed, Outbound},
     cluster::{Cluster, MemoryCluster, RedisCluster},
     decision::{Decision, Election},
     directory::Directory,
     mesh::Mesh,
     model::NodeId,
     monitor::Monitor,
+    outbound::{Allowed, Outbound},
     registry::Registry,
     services::Services,
     store::Store,
@@ -171,7 +172,9 @@ fn wire(
     store: &Arc<dyn Store>,
 ) -> anyhow::Result<Services> {
     let mesh = Mesh::new(me, cluster.clone(), settings.bus_timeout);
-    let access = Access::new(settings.access(mode)?, name, mesh.clone(), store.clone());
+    let key_folder = settings.store.mongodb_uri().is_none().then(|| settings.store.data.folder()).transpose()?;
+    let access =
+        Access::new(settings.access_options.resolve(mode == Mode::Dev, key_folder)?, name, mesh.clone(), store.clone());
     let directory = Directory::new(name, mesh.clone(), cluster.clone(), store.clone(), access.clone());
     let live = Live::new(mesh.clone(), directory.clone(), access.clone());
     let mail = MailSettings {

@@ -4,14 +4,18 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::http::HeaderName;
-use clap::{ArgAction, Args, builder::BoolishValueParser};
+use clap::Args;
 use url::Url;
 
+use super::{
+    access_settings::AccessOptions,
+    parsers::{address, bus_timeout, http_url, span, trace_url},
+};
 use crate::{
     api::Origins,
-    client::outbound::Allowed,
     embedding::{DEFAULT_MODEL, Source},
     model::{AgentId, DECISION_AGENT},
+    outbound::Allowed,
     store::{MongoSettings, MongoStore, SqliteStore, Store},
 };
 
@@ -117,9 +121,6 @@ pub struct Settings {
     /// The header that carries a token, besides Authorization and x-api-key
     #[arg(long, env = "AUTH_TOKEN_HEADER", default_value = "x-a2a-token", help_heading = "Access")]
     pub auth_token_header: HeaderName,
-    /// With `false`, screens and directory reads need a token
-    #[arg(long, env = "A2A_PUBLIC_DIRECTORY", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), help_heading = "Access")]
-    pub public_directory: bool,
     /// The pages, besides the router's own, that may open sockets or read the API: origins with commas between, or `*` [default: loopback]
     #[arg(long, env = "A2A_ALLOWED_ORIGINS", help_heading = "Access")]
     pub allowed_origins: Option<Origins>,
@@ -166,7 +167,7 @@ pub struct Settings {
     pub retention: Duration,
 
     #[command(flatten)]
-    pub access_options: super::access_settings::AccessOptions,
+    pub access_options: AccessOptions,
     #[command(flatten)]
     pub telemetry: crate::telemetry::TelemetrySettings,
     #[command(flatten)]
@@ -188,35 +189,4 @@ impl Settings {
 /// A variable that is set to nothing counts as not set.
 fn given(value: Option<&str>) -> Option<&str> {
     value.map(str::trim).filter(|value| !value.is_empty())
-}
-
-pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let mut found =
-        std::net::ToSocketAddrs::to_socket_addrs(text).map_err(|_| "expected a host and port, like 127.0.0.1:3000")?;
-    found.clone().find(SocketAddr::is_ipv4).or_else(|| found.next()).ok_or("the host has no address")
-}
-
-fn http_url(text: &str) -> Result<Url, &'static str> {
-    let is_base =
-        |url: &Url| matches!(url.scheme(), "http" | "https") && url.query().is_none() && url.username().is_empty();
-    Url::parse(text).ok().filter(is_base).ok_or("expected a URL like https://router.example.com")
-}
-
-fn trace_url(text: &str) -> Result<String, &'static str> {
-    let is_fit =
-        text.contains("{traceId}") && Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-    is_fit.then(|| text.to_owned()).ok_or("expected a URL like https://traces.example.com/trace/{traceId}")
-}
-
-pub fn span(text: &str) -> Result<Duration, &'static str> {
-    let sensible = Duration::from_millis(1)..=Duration::from_hours(100 * 365 * 24);
-    humantime::parse_duration(text)
-        .ok()
-        .filter(|span| sensible.contains(span))
-        .ok_or("expected a time like 500ms, 30s or 7d")
-}
-
-/// Longer than this, nodes would have forgotten what they need to tell a late message from a new one.
-fn bus_timeout(text: &str) -> Result<Duration, &'static str> {
-    Some(span(text)?).filter(|span| (1..=100).contains(&span.as_secs())).ok_or("expected a time from 1s to 100s")
 }

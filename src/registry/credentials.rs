@@ -3,11 +3,11 @@
 use super::Registry;
 use crate::{
     access::{Access, Target},
-    client::{outbound::Outbound, signer::origin_of},
     model::{
         Error, Result,
         credentials::{Credentials, Sealed, Secret},
     },
+    outbound::{Outbound, signer::origin_of},
 };
 
 const MOST_BYTES: usize = 8 << 10;

@@ -27,7 +27,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     access::{Access, Action},
-    client::outbound::Outbound,
     directory::{self, Directory},
     mesh::{Mesh, Method},
     model::{
@@ -36,6 +35,7 @@ use crate::{
         excerpt,
         user::Identity,
     },
+    outbound::Outbound,
     queue::{DirtySet, Listeners},
     store::Store,
 };

@@ -13,17 +13,17 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     access::{Access, Protected},
-    client::{
-        Client,
-        a2a::{Remote, relay},
-        outbound::Outbound,
-    },
+    client::Client,
     directory::Directory,
     mesh::Mesh,
     model::{
         AgentId, Error, Result, UserId,
         a2a::Card,
         agent::{AgentSpec, Profile},
+    },
+    outbound::{
+        Outbound,
+        a2a::{Remote, relay},
     },
     queue::every,
 };

@@ -6,7 +6,6 @@ use super::{
 };
 use crate::{
     access::{Action, Protected, Target},
-    client::a2a::fetch_card,
     model::{
         AgentId, Error, Result, UserId,
         a2a::Card,
@@ -14,6 +13,7 @@ use crate::{
         catalog::Kind,
         user::Identity,
     },
+    outbound::a2a::fetch_card,
 };
 
 pub enum CardSource {

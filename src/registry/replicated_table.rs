@@ -14,7 +14,7 @@ use tokio::{
 };
 
 use crate::{
-    mesh::{Mesh, Method},
+    mesh::{CLUSTER_WAIT, Mesh, Method},
     model::{Result, json},
     queue::{Batcher, Job, Listeners},
     store::{self, Record, Store},
@@ -22,7 +22,6 @@ use crate::{
 
 const PAGE: usize = 1000;
 const RELOAD_PAUSE: Duration = Duration::from_secs(1);
-const CLUSTER_WAIT: Duration = Duration::from_secs(5);
 
 /// Asks for one record to be read again, or for all.
 struct Reread(Option<String>);

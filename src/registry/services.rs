@@ -7,13 +7,13 @@ use super::{
 };
 use crate::{
     access::{Action, Protected},
-    client::mcp,
     model::{
         Error, Result, Timestamp,
         catalog::{Kind, Service, read_tools},
         json::Json,
         user::Identity,
     },
+    outbound::mcp,
 };
 
 const MOST_INTERFACES: usize = 16;

@@ -32,10 +32,11 @@ pub enum Change {
     },
     Report(Reporter, Report),
     Cancel,
+    Fail(String),
     /// Fails it, unless it has changed hands from `holder`.
-    Fail {
+    FailStranded {
         reason: String,
-        holder: Option<Option<Holder>>,
+        holder: Option<Holder>,
     },
     /// Fails it if it is due.
     Expire,

@@ -14,10 +14,7 @@ use super::{
     log::Log,
 };
 use crate::{
-    client::{
-        is_retryable,
-        outbound::{self, Outbound},
-    },
+    client::is_retryable,
     mesh::Mesh,
     model::{
         Error, Result, TaskId,
@@ -25,6 +22,7 @@ use crate::{
         json::Json,
         task::{Event, Hook, TaskRecord},
     },
+    outbound::{self, Outbound},
     store::{Store, TaskQuery},
     telemetry::{Role, TraceSpan, trace_id_of},
 };

@@ -66,9 +66,8 @@ impl Lifecycle<'_> {
             Change::Take { by, holding, from } => return Ok(self.take(*by, *holding, *from)),
             Change::Release { from } => self.task.is_held_at(*from) && self.release(*from),
             Change::Cancel => self.set(TaskState::Canceled, None),
-            Change::Fail { reason, holder } => {
-                holder.is_none_or(|holder| holder == self.task.holder) && self.fail(reason)
-            }
+            Change::Fail(reason) => self.fail(reason),
+            Change::FailStranded { reason, holder } => *holder == self.task.holder && self.fail(reason),
             Change::Expire => {
                 self.task.due <= self.now && self.fail("the task timed out: it had no update for too long")
             }

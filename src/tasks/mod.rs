@@ -36,10 +36,10 @@ use tokio::sync::Notify;
 pub use crate::model::task::Chunk;
 use crate::{
     access::Access,
-    client::outbound::Outbound,
     directory::{Directory, Entry, Presence},
     mesh::Mesh,
     model::{Code, Error, Result, TaskId, task::TaskRecord},
+    outbound::Outbound,
     queue::{Batcher, CapacityLimiter, Job},
     store::Store,
 };

@@ -82,9 +82,14 @@ pub struct Started {
     pub offered: BoxFuture<'static, ()>,
 }
 
+struct Stored {
+    task: Arc<TaskRecord>,
+    duplicate: bool,
+}
+
 enum Draft {
-    /// A follow-up, or a duplicate, with whether it is one.
-    Stored((Arc<TaskRecord>, bool)),
+    /// A follow-up, or a duplicate.
+    Stored(Stored),
     New {
         task: Arc<TaskRecord>,
         requester: Option<Arc<Presence>>,
@@ -113,8 +118,7 @@ impl Tasks {
                 if let Ok(Draft::New { task, .. }) = &draft { self.create_at_dispatcher(task) } else { None };
             storing.push(async { self.store_draft(draft?, at_dispatcher).await });
         }
-        let started =
-            |(task, duplicate): (Arc<TaskRecord>, bool)| Started { offered: self.offer(&task), task, duplicate };
+        let started = |Stored { task, duplicate }| Started { offered: self.offer(&task), task, duplicate };
         Ok(join_all(storing).await.into_iter().map(|stored| stored.map(started)).collect())
     }
 
@@ -130,25 +134,21 @@ impl Tasks {
         Some(answer.map(|answer| matches!(answer, Ok(Ok(created)) if !created.is_empty())).boxed())
     }
 
-    /// With whether it is a duplicate. If the dispatcher stores the task after all, its id keeps it from being stored twice.
-    async fn store_draft(
-        &self,
-        draft: Draft,
-        at_dispatcher: Option<BoxFuture<'static, bool>>,
-    ) -> Result<(Arc<TaskRecord>, bool)> {
+    /// If the dispatcher stores the task after all, its id keeps it from being stored twice.
+    async fn store_draft(&self, draft: Draft, at_dispatcher: Option<BoxFuture<'static, bool>>) -> Result<Stored> {
         let (task, requester) = match draft {
             Draft::Stored(stored) => return Ok(stored),
             Draft::New { task, requester } => (task, requester),
         };
         if OptionFuture::from(at_dispatcher).await != Some(true) {
             if let Some(created) = self.log.create(task.clone()).await? {
-                return Ok((created, false));
+                return Ok(Stored { task: created, duplicate: false });
             }
-            if let Some((earlier, _)) = self.earlier(task.key.as_deref(), requester).await? {
-                return Ok((earlier.clone(), earlier.id != task.id));
+            if let Some(Stored { task: earlier, .. }) = self.earlier(task.key.as_deref(), requester).await? {
+                return Ok(Stored { duplicate: earlier.id != task.id, task: earlier });
             }
         }
-        Ok((self.log.recall(&task.id).await?, false))
+        Ok(Stored { task: self.log.recall(&task.id).await?, duplicate: false })
     }
 
     /// Shows a task that waits to its holder, or else to the agent's least busy presence.
@@ -207,14 +207,11 @@ impl Tasks {
     }
 
     /// The task that took this key, which from now on reports to whoever has asked again.
-    async fn earlier(
-        &self,
-        key: Option<&str>,
-        requester: Option<Arc<Presence>>,
-    ) -> Result<Option<(Arc<TaskRecord>, bool)>> {
+    async fn earlier(&self, key: Option<&str>, requester: Option<Arc<Presence>>) -> Result<Option<Stored>> {
         let Some(key) = key else { return Ok(None) };
         let Some(task) = self.store.tasks(TaskQuery::Key(key)).await?.pop() else { return Ok(None) };
-        Ok(Some((self.log.apply(&task.id, self.listen(&task, requester.as_deref())).await?.task, true)))
+        let task = self.log.apply(&task.id, self.listen(&task, requester.as_deref())).await?.task;
+        Ok(Some(Stored { task, duplicate: true }))
     }
 
     /// The change by which this node, and the task's own requester if that is who speaks, hear of it.
@@ -226,7 +223,7 @@ impl Tasks {
         }
     }
 
-    async fn follow_up(&self, id: &TaskId, new: NewTask, reachable: Result<()>) -> Result<(Arc<TaskRecord>, bool)> {
+    async fn follow_up(&self, id: &TaskId, new: NewTask, reachable: Result<()>) -> Result<Stored> {
         let task = self.log.recall(id).await?;
         if task.caller != new.caller {
             return Err(self.access.deny_task(&Identity::of(new.caller), &task));
@@ -247,7 +244,7 @@ impl Tasks {
         }
         let listening = self.log.apply(id, self.listen(&task, new.requester.as_deref()));
         let (_, asked) = tokio::try_join!(listening, self.log.apply(id, ask))?;
-        Ok((asked.task, !asked.effect.changed))
+        Ok(Stored { task: asked.task, duplicate: !asked.effect.changed })
     }
 
     async fn context(&self, agent: &AgentKey, given: Option<ContextId>, user: &UserId) -> Result<ContextId> {

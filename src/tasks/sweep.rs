@@ -69,7 +69,7 @@ impl Tasks {
                         task.agent.id,
                         humantime::format_duration(grace)
                     );
-                    changes.push((task.id, Change::Fail { reason, holder: Some(task.holder) }));
+                    changes.push((task.id, Change::FailStranded { reason, holder: task.holder }));
                 }
             }
         }
@@ -89,10 +89,7 @@ impl Tasks {
     /// Fails the open tasks of agents that have been removed, and frees their contexts.
     pub async fn abandon(&self, agents: &[AgentKey]) -> Result<()> {
         let fail = |task: &crate::model::task::TaskBrief| {
-            self.log.apply(
-                &task.id,
-                Change::Fail { reason: format!("agent `{}` was removed", task.agent.id), holder: None },
-            )
+            self.log.apply(&task.id, Change::Fail(format!("agent `{}` was removed", task.agent.id)))
         };
         let failed = join_all(self.store.open_tasks(Some(agents)).await?.iter().map(fail)).await;
         failed.into_iter().try_for_each(|failed| failed.map(drop))?;

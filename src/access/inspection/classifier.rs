@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Finding, InspectionScope, RuleAction};
 use crate::{
-    client::outbound::{self, Allowed, Outbound},
     model::{Error, Result},
+    outbound::{self, Allowed, Outbound},
 };
 
 const NAME: &str = "classifier";

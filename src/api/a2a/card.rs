@@ -12,13 +12,13 @@ use sha2::{Digest, Sha256};
 
 use super::{Refusal, asks_for_current, respond, text};
 use crate::{
-    api::{Api, ApiSettings, http::Caller},
+    api::{Api, ApiSettings, http::Caller, refusal::HttpResult},
     model::{Result, Timestamp, a2a::Card, agent::Profile},
 };
 
 const USUAL_MODES: [&str; 2] = ["text/plain", "application/json"];
 
-pub async fn root(State(api): State<Arc<Api>>, caller: Result<Caller>, head: Parts) -> Result<Response, Refusal> {
+pub async fn root(State(api): State<Arc<Api>>, caller: HttpResult<Caller>, head: Parts) -> Result<Response, Refusal> {
     serve(State(api.clone()), Path(api.settings.default_agent.to_string()), caller, head).await
 }
 
@@ -32,7 +32,7 @@ pub async fn misplaced() -> Refusal {
 pub async fn serve(
     State(api): State<Arc<Api>>,
     Path(agent): Path<String>,
-    caller: Result<Caller>,
+    caller: HttpResult<Caller>,
     head: Parts,
 ) -> Result<Response, Refusal> {
     let Caller(viewer) = caller?;

@@ -15,7 +15,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use super::operations::{Answer, Call};
 use crate::{
-    api::{Api, http::Caller},
+    api::{Api, http::Caller, refusal::HttpResult},
     model::{
         Code, Error, Result,
         a2a::{DOMAIN, Dialect, Operation},
@@ -37,13 +37,13 @@ fn status(error: Error) -> Status {
 pub async fn serve(
     State(api): State<Arc<Api>>,
     Path(method): Path<String>,
-    caller: Result<Caller>,
+    caller: HttpResult<Caller>,
     request: Request,
 ) -> Response {
     let Some((operation, false)) = Operation::named(&method) else {
         return Status::unimplemented("A2A has no such method").into_http();
     };
-    let who = match caller.and_then(Caller::required) {
+    let who = match caller.map_err(|refused| refused.0).and_then(Caller::required) {
         Ok(who) => who,
         Err(error) => return status(error).into_http(),
     };

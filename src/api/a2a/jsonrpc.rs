@@ -15,7 +15,7 @@ use super::{
     read_body, refuse, respond,
 };
 use crate::{
-    api::{Api, http::Caller},
+    api::{Api, http::Caller, refusal::HttpResult},
     model::{
         Code, Result,
         a2a::{Dialect, Operation},
@@ -35,12 +35,12 @@ struct Envelope {
 pub async fn serve(
     State(api): State<Arc<Api>>,
     Path(agent): Path<String>,
-    caller: Result<Caller>,
+    caller: HttpResult<Caller>,
     request: Request,
 ) -> Response {
     let mut id = "null".to_owned();
     let answer = async {
-        let (who, (head, body)) = (caller?.required()?, request.into_parts());
+        let (who, (head, body)) = (caller.map_err(|refused| refused.0)?.required()?, request.into_parts());
         let (text, invalid) = (read_body(&head, body, crate::model::limits::FRAME_BYTES).await?, |fault: &str| {
             Code::InvalidRequest.because(fault)
         });

@@ -23,9 +23,9 @@ pub use card::render as published_card;
 use futures_util::{StreamExt, stream::BoxStream};
 
 use super::{
-    http::{read_body, refuse, respond, text},
+    http::{read_body, text},
     openapi::Routes,
-    refusal::Refusal,
+    refusal::{Refusal, refuse, respond},
 };
 use crate::model::{Code, Result, a2a::GRPC_SERVICE, json::Json};
 

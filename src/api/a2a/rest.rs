@@ -14,7 +14,7 @@ use super::{
     read_body, respond, text,
 };
 use crate::{
-    api::{Api, http::Caller, openapi::Routes},
+    api::{Api, http::Caller, openapi::Routes, refusal::HttpResult},
     model::{
         Code, Result,
         a2a::{Dialect, HookConfig, Operation, Query, SendRequest, StreamEvent, Task, TaskPage},
@@ -27,10 +27,10 @@ const MEDIA_TYPE: &str = "application/a2a+json";
 pub async fn serve(
     State(api): State<Arc<Api>>,
     Path((agent, path)): Path<(String, String)>,
-    caller: Result<Caller>,
+    caller: HttpResult<Caller>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let (who, (head, body)) = (caller?.required()?, request.into_parts());
+    let (who, (head, body)) = (caller.map_err(|refused| refused.0)?.required()?, request.into_parts());
     let (dialect, path) = match path.strip_prefix("v1/") {
         Some("card") => (Dialect::LegacyHttp, Operation::Card.route().1),
         Some(path) => (Dialect::LegacyHttp, path),

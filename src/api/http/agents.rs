@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Caller, query, read_body};
 use crate::{
-    api::Api,
+    api::{Api, refusal::HttpResult},
     model::{
-        self, Error, Result,
+        self, Result,
         advice::Advice,
         agent::{DirectoryEntry, DirectoryMode, DirectoryPage},
         catalog::{Key, Kind},
@@ -36,17 +36,17 @@ pub async fn directory(
     State(api): State<Arc<Api>>,
     Caller(viewer): Caller,
     listing: Result<Query<Listing>, QueryRejection>,
-) -> Result<Json<DirectoryPage>> {
+) -> HttpResult<Json<DirectoryPage>> {
     api.services.access.check_viewing(viewer.as_deref())?;
     let Listing { mode, limit, cursor } = query(listing)?;
-    api.services.directory.page(viewer.as_deref(), mode.unwrap_or_default(), limit, cursor.as_deref()).map(Json)
+    Ok(Json(api.services.directory.page(viewer.as_deref(), mode.unwrap_or_default(), limit, cursor.as_deref())?))
 }
 
 pub async fn entry(
     State(api): State<Arc<Api>>,
     Caller(viewer): Caller,
     Path(id): Path<String>,
-) -> Result<Json<DirectoryEntry>> {
+) -> HttpResult<Json<DirectoryEntry>> {
     let (services, viewer) = (&api.services, viewer.as_deref());
     services.access.check_viewing(viewer)?;
     Ok(Json(services.directory.render(viewer, &services.visible(viewer, &id)?, None)))
@@ -73,7 +73,7 @@ pub async fn search(
     State(api): State<Arc<Api>>,
     Caller(viewer): Caller,
     wanted: Result<Query<Wanted>, QueryRejection>,
-) -> Result<Json<FoundAgents>> {
+) -> HttpResult<Json<FoundAgents>> {
     let (services, Wanted { q, after }) = (&api.services, query(wanted)?);
     services.access.check_viewing(viewer.as_deref())?;
     let (query, after) = (model::query::Query::parse(&q, "q")?, after.map(|id| Key::new(Kind::Agent, &id)));
@@ -91,10 +91,10 @@ pub struct Project {
     limit: Option<usize>,
 }
 
-pub async fn advise(State(api): State<Arc<Api>>, caller: Caller, request: Request) -> Result<Json<Advice>, Error> {
+pub async fn advise(State(api): State<Arc<Api>>, caller: Caller, request: Request) -> HttpResult<Json<Advice>> {
     let (who, (head, body)) = (caller.required()?, request.into_parts());
     let Project { project, limit } = json::parse(&read_body(&head, body, limits::FRAME_BYTES).await?, "")?;
     api.services.check_advice(&who)?;
     let span = TraceSpan::new(Role::Server, "POST /api/advice", super::traceparent(&head).as_deref(), true);
-    span.run(api.services.decision.advise(&who, project, limit)).await.map(Json)
+    Ok(Json(span.run(api.services.decision.advise(&who, project, limit)).await?))
 }

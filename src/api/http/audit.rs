@@ -12,11 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Caller, query};
 use crate::{
-    api::Api,
-    model::{
-        Result,
-        audit::{Entry, Filter},
-    },
+    api::{Api, refusal::HttpResult},
+    model::audit::{Entry, Filter},
 };
 
 const USUAL_PAGE: usize = 100;
@@ -39,7 +36,7 @@ pub struct AuditPage {
     next_cursor: Option<String>,
 }
 
-pub async fn audit(State(api): State<Arc<Api>>, caller: Caller, uri: Uri) -> Result<Json<AuditPage>> {
+pub async fn audit(State(api): State<Arc<Api>>, caller: Caller, uri: Uri) -> HttpResult<Json<AuditPage>> {
     let access = &api.services.access;
     access.check_admin(&*caller.required()?, "audit.read")?;
     let (filter, Paging { limit, cursor }): (Filter, _) =

@@ -1,12 +1,8 @@
-//! Reading a request's JSON, and answering with some.
+//! Reading a request's headers and JSON.
 
 use std::time::Duration;
 
-use axum::{
-    body::Body,
-    http::{HeaderValue, StatusCode, header, request::Parts},
-    response::{IntoResponse, Response},
-};
+use axum::{body::Body, http::request::Parts};
 
 use crate::model::{Code, Result, command::is_traceparent, json, text::decode};
 
@@ -35,20 +31,4 @@ pub async fn read_body(head: &Parts, body: Body, most_bytes: usize) -> Result<St
     }
     let text = decode(&bytes, "not JSON: the body")?;
     json::check_depth(&text).map(|()| text)
-}
-
-pub fn respond(status: u16, json: String) -> Response {
-    let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    (status, [(header::CONTENT_TYPE, "application/json")], json).into_response()
-}
-
-/// `json` is the error in the form of the request's protocol.
-pub fn refuse(error: &crate::model::Error, status: u16, json: String) -> Response {
-    let challenge =
-        (error.code == Code::Unauthorized).then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")));
-    let wait = error.retry_after_ms.map(|ms| (header::RETRY_AFTER, ms.div_ceil(1000).into()));
-    crate::telemetry::METRICS.error(error.code, 1);
-    let mut response = respond(status, json);
-    response.headers_mut().extend(challenge.into_iter().chain(wait));
-    response
 }

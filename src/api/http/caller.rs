@@ -15,8 +15,11 @@ use http_body_util::{BodyStream, StreamBody};
 
 use crate::{
     access::{self, Login},
-    api::{Api, SOCKET_PATH},
-    model::{Code, Error, Result, user::Identity},
+    api::{
+        Api, SOCKET_PATH,
+        refusal::{HttpError, HttpResult},
+    },
+    model::{Code, Result, user::Identity},
     telemetry,
 };
 
@@ -43,9 +46,9 @@ impl Caller {
 }
 
 impl<S: Sync> FromRequestParts<S> for Caller {
-    type Rejection = Error;
+    type Rejection = HttpError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> HttpResult<Self> {
         Ok(Self(Admission::of(&parts.extensions)?.map(|login| login.identity.clone())))
     }
 }
@@ -82,7 +85,7 @@ pub async fn identify(
         let answer = next.run(Request::from_parts(head, body));
         let Ok(login) = login else { return answer.await };
         match login.revoked.run_until_cancelled(answer).await {
-            None => access::revoked().into_response(),
+            None => HttpError(access::revoked()).into_response(),
             Some(whole) if whole.body().size_hint().exact().is_some() => whole,
             Some(stream) => stream.map(|body| {
                 Body::new(StreamBody::new(

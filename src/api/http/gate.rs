@@ -12,9 +12,9 @@ use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 use url::{Origin, Url};
 
 use crate::{
-    api::{Api, ApiSettings, Readiness},
-    client::outbound::is_loopback,
-    model::{Code, Error, Result},
+    api::{Api, ApiSettings, Readiness, refusal::HttpResult},
+    model::{Code, Error},
+    outbound::is_loopback,
 };
 
 /// The pages, besides the router's own, that may open sockets or read the API.
@@ -65,7 +65,7 @@ pub fn cors(settings: &ApiSettings) -> CorsLayer {
         .allow_methods(AllowMethods::mirror_request())
 }
 
-pub async fn admit(State(api): State<Arc<Api>>, request: Request, next: Next) -> Result<Response> {
+pub async fn admit(State(api): State<Arc<Api>>, request: Request, next: Next) -> HttpResult<Response> {
     let host =
         request.uri().authority().map(|it| it.as_str()).or_else(|| request.headers().get(header::HOST)?.to_str().ok());
     // A node's own pages work by whichever name it is reached. No cookie is read, so a page gains nothing by that.
@@ -77,17 +77,17 @@ pub async fn admit(State(api): State<Arc<Api>>, request: Request, next: Next) ->
         .get(header::ORIGIN)
         .is_some_and(|origin| !is_own(origin) && !api.settings.allows_origin(origin))
     {
-        return Err(Code::Forbidden.because("this page's origin is not in A2A_ALLOWED_ORIGINS"));
+        return Err(Code::Forbidden.because("this page's origin is not in A2A_ALLOWED_ORIGINS").into());
     }
     if api.settings.has_demo_token {
         // Any site can make its own name resolve to this machine.
 
         if !host.and_then(|host| Url::parse(&format!("http://{host}")).ok()).is_some_and(|url| is_loopback(&url)) {
-            return Err(Code::Forbidden.because("`a2a-router dev` answers only to loopback host names"));
+            return Err(Code::Forbidden.because("`a2a-router dev` answers only to loopback host names").into());
         }
     }
     if let Readiness::Refusing(reason) = &*api.readiness.lock() {
-        return Err(Error::unavailable(reason));
+        return Err(Error::unavailable(reason).into());
     }
     let mut response = next.run(request).await;
     // What a caller sees depends on its token.

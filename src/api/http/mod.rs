@@ -15,28 +15,22 @@ use axum::{
     Json,
     extract::{Query, State, rejection::QueryRejection},
     http::header,
-    response::{IntoResponse, Response},
+    response::IntoResponse,
 };
-pub use body::{read_body, refuse, respond, text, traceparent};
+pub use body::{read_body, text, traceparent};
 pub use caller::{Admission, Caller, identify};
 pub use gate::{Origins, admit, cors};
 pub use readiness::{Readiness, readyz};
 use serde::Deserialize;
 
-use super::Api;
+use super::{Api, refusal::HttpResult};
 use crate::{
     model::{
-        Code, Error, Result, Timestamp,
+        Code, Result, Timestamp,
         agent::{DirectoryEntry, DirectoryPage},
     },
     monitor::Overview,
 };
-
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
-        refuse(&self, self.code.in_a2a().http, crate::model::json::encode(&self))
-    }
-}
 
 pub fn routes(routes: &mut super::openapi::Routes) {
     let any = |it: super::openapi::Described| _ = it.open().gives::<crate::model::json::Json>();
@@ -85,7 +79,7 @@ pub fn query<T>(query: Result<Query<T>, QueryRejection>) -> Result<T> {
     })
 }
 
-pub async fn conversation(State(api): State<Arc<Api>>, Caller(viewer): Caller) -> Result<impl IntoResponse> {
+pub async fn conversation(State(api): State<Arc<Api>>, Caller(viewer): Caller) -> HttpResult<impl IntoResponse> {
     api.services.access.check_viewing(viewer.as_deref())?;
     Ok(([(header::CONTENT_TYPE, "application/json")], api.services.monitor.state(viewer.as_deref())))
 }
@@ -100,7 +94,7 @@ async fn cluster(
     State(api): State<Arc<Api>>,
     Caller(viewer): Caller,
     since: Result<Query<Since>, QueryRejection>,
-) -> Result<Json<Overview>> {
+) -> HttpResult<Json<Overview>> {
     api.services.access.check_viewing(viewer.as_deref())?;
     Ok(Json(api.services.monitor.overview(query(since)?.after)))
 }

@@ -12,7 +12,7 @@ use serde_with::skip_serializing_none;
 
 use super::{Caller, query};
 use crate::{
-    api::Api,
+    api::{Api, refusal::HttpResult},
     model::{
         Error, Result, TaskId, Timestamp,
         a2a::{Message, TaskState},
@@ -80,14 +80,18 @@ pub async fn list(
     State(api): State<Arc<Api>>,
     caller: Caller,
     paging: Result<Query<Paging>, QueryRejection>,
-) -> Result<Json<RecentTasks>> {
+) -> HttpResult<Json<RecentTasks>> {
     let (who, Paging { all, before }, engine) = (caller.required()?, query(paging)?, &api.services.tasks);
     let mut tasks = engine.recent(&who, all, before.as_ref(), PAGE + 1).await?;
     let has_more = tasks.drain(PAGE.min(tasks.len())..).count() > 0;
     Ok(Json(RecentTasks { tasks, has_more }))
 }
 
-pub async fn get(State(api): State<Arc<Api>>, caller: Caller, Path(id): Path<String>) -> Result<Json<TaskTimeline>> {
+pub async fn get(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    Path(id): Path<String>,
+) -> HttpResult<Json<TaskTimeline>> {
     let (who, engine) = (caller.required()?, &api.services.tasks);
     let task = engine.get(&who, &id.parse().map_err(|_| Error::unknown_task(excerpt(&id, 128)))?).await?;
     let (mut timeline, mut after) = (Vec::new(), 0);

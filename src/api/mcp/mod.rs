@@ -60,7 +60,9 @@ pub fn routes(routes: &mut Routes, api: &Arc<Api>) {
         head.extensions.insert(caller.required()?);
         let text = super::http::read_body(&head, body, limits::FRAME_BYTES).await?;
         json::check_values(&text)?;
-        Result::<Response>::Ok(service.handle(Request::from_parts(head, Body::from(text))).await.map(Body::new))
+        super::refusal::HttpResult::<Response>::Ok(
+            service.handle(Request::from_parts(head, Body::from(text))).await.map(Body::new),
+        )
     };
     routes.add("POST /mcp", "MCP, over Streamable HTTP", serve).takes::<json::Json>().gives::<json::Json>();
 }

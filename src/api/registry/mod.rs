@@ -20,9 +20,9 @@ use views::{Operation, Resource};
 
 use super::{
     Api,
-    http::{Caller, query, read_body, respond},
+    http::{Caller, query, read_body},
     openapi::{Described, Nothing, Routes},
-    refusal::Refusal,
+    refusal::{HttpResult, Refusal, respond},
 };
 use crate::{
     access::Action,
@@ -80,9 +80,9 @@ fn add<Q, B, A, F>(
 {
     let serve = move |State(api): State<Arc<Api>>,
                       Path(mut path): Path<HashMap<String, String>>,
-                      caller: Result<Caller>,
+                      caller: HttpResult<Caller>,
                       request: Request| async move {
-        let (who, (head, body)) = (caller?.required()?, request.into_parts());
+        let (who, (head, body)) = (caller.map_err(|refused| refused.0)?.required()?, request.into_parts());
         let [project, location, id, revision] =
             ["project", "location", "id", "revision"].map(|name| path.remove(name).unwrap_or_default());
         let parent = format!("projects/{}/locations/{}", path_segment(&project), path_segment(&location));

@@ -14,6 +14,20 @@ pub struct Mask {
     update_mask: Option<String>,
 }
 
+/// What a write does to one field.
+pub enum FieldChange<T> {
+    Keep,
+    Clear,
+    Set(T),
+}
+
+impl<T> FieldChange<T> {
+    /// The new value, if there is one.
+    pub fn value(self) -> Option<T> {
+        if let Self::Set(value) = self { Some(value) } else { None }
+    }
+}
+
 impl Mask {
     fn names(&self) -> impl Iterator<Item = &str> {
         let names = self.update_mask.iter().flat_map(|mask| mask.split(','));
@@ -31,13 +45,12 @@ impl Mask {
         }
     }
 
-    /// What to set the field to, if anything.
-    pub fn take<T>(&self, field: &str, given: Option<T>) -> Option<Option<T>> {
+    pub fn take<T>(&self, field: &str, given: Option<T>) -> FieldChange<T> {
         let is_set = match self.names().next() {
             None => given.is_some(),
             Some(_) => self.names().any(|name| Self::is_same(name, field)),
         };
-        is_set.then_some(given)
+        if is_set { given.map_or(FieldChange::Clear, FieldChange::Set) } else { FieldChange::Keep }
     }
 }
 
@@ -65,14 +78,17 @@ impl Naming {
             ("description", self.description, description, limits::DESCRIPTION_CHARS),
         ];
         for (field, given, text, most) in texts {
-            let Some(given) = mask.take(field, given) else { continue };
-            if given.as_ref().is_some_and(|given| given.chars().nth(most).is_some()) {
-                return Err(Error::field(field, format!("is at most {most} characters")));
+            match mask.take(field, given) {
+                FieldChange::Keep => {}
+                FieldChange::Set(given) if given.chars().nth(most).is_some() => {
+                    return Err(Error::field(field, format!("is at most {most} characters")));
+                }
+                change => *text = change.value().filter(|given| !given.trim().is_empty()),
             }
-            *text = given.filter(|given| !given.trim().is_empty());
         }
-        if let Some(given) = mask.take("visibility", self.visibility) {
-            *private = given == Some(Visibility::Private);
+        match mask.take("visibility", self.visibility) {
+            FieldChange::Keep => {}
+            change => *private = change.value() == Some(Visibility::Private),
         }
         Ok(())
     }

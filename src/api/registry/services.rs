@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::{
     RegistryRequest, add,
-    patch::{Mask, Naming},
+    patch::{FieldChange, Mask, Naming},
     views::{CARD, NO_SPEC, Operation, Resource, Spec, TOOLS},
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     model::{
         AgentId, Code, Error, Result,
         catalog::{self, Interface, Kind, Label},
-        credentials::Credentials,
+        credentials::{Credentials, Sealed},
     },
     registry::{CardSource, CredentialsChange, Item, RemoteAgent, ToolSource},
 };
@@ -75,14 +75,12 @@ impl ServiceInput {
     }
 }
 
-/// `given` is what a write sets them to, if it sets them.
-fn credentials_change(
-    given: Option<Option<Credentials>>,
-    before: Option<Box<crate::model::credentials::Sealed>>,
-) -> CredentialsChange {
-    given.map_or(CredentialsChange::Same(before), |given| {
-        given.map_or(CredentialsChange::Same(None), CredentialsChange::New)
-    })
+fn credentials_change(given: FieldChange<Credentials>, before: Option<Box<Sealed>>) -> CredentialsChange {
+    match given {
+        FieldChange::Keep => CredentialsChange::Same(before),
+        FieldChange::Clear => CredentialsChange::Same(None),
+        FieldChange::Set(credentials) => CredentialsChange::New(credentials),
+    }
 }
 
 fn one_spec() -> Error {
@@ -120,7 +118,7 @@ async fn create(
 ) -> Result<Operation> {
     let (registry, mut label) = (call.registry(), Label::new(service_id.as_str(), &call.who.user));
     given.naming().label(&Mask::default(), &mut label)?;
-    let credentials = credentials_change(given.credentials.take().map(Some), None);
+    let credentials = credentials_change(given.credentials.take().map_or(FieldChange::Keep, FieldChange::Set), None);
     let item = match given.spec()?.ok_or_else(one_spec)? {
         (Kind::Agent, spec) => {
             let Label { display_name: name, description, private, .. } = label;
@@ -152,10 +150,13 @@ async fn patch(call: RegistryRequest, mask: Mask, mut given: ServiceInput) -> Re
     if spec.as_ref().is_some_and(|(given, _)| *given != kind) {
         return Err(Code::InvalidCommand.because(format!("a service keeps its kind, and this one has `{own}`")));
     }
-    let spec = mask.take(own, spec).flatten().map(|(_, spec)| spec);
+    let spec = mask.take(own, spec).value().map(|(_, spec)| spec);
     let credentials = mask.take("credentials", given.credentials.take());
     let access = &call.api.services.access;
-    if credentials.is_none() && before.credentials().is_some() && (spec.is_some() || given.interfaces.is_some()) {
+    if matches!(credentials, FieldChange::Keep)
+        && before.credentials().is_some()
+        && (spec.is_some() || given.interfaces.is_some())
+    {
         // This chooses where the credentials go, which is to use them.
         access.check(&call.who, Action::Call, &before)?;
     }
@@ -176,8 +177,9 @@ async fn patch(call: RegistryRequest, mask: Mask, mut given: ServiceInput) -> Re
         Item::Service(before) => {
             let mut service = catalog::Service::clone(before);
             given.naming().label(&mask, &mut service.label)?;
-            if let Some(interfaces) = mask.take("interfaces", given.interfaces) {
-                service.interfaces = interfaces.unwrap_or_default();
+            match mask.take("interfaces", given.interfaces) {
+                FieldChange::Keep => {}
+                change => service.interfaces = change.value().unwrap_or_default(),
             }
             registry.set_credentials(&mut service, credentials_change(credentials, before.credentials.clone()))?;
             access.check_change(&call.who, before, &service)?;

@@ -186,8 +186,8 @@ async fn patch(call: RegistryRequest, mask: Mask, given: SkillInput) -> Result<O
     mask.check(&[&Naming::FIELDS[..], &["targetState", "defaultRevision"]].concat())?;
     let change = |skill: &mut Skill| {
         given.naming.clone().label(&mask, &mut skill.label)?;
-        skill.state = mask.take("targetState", given.target_state).flatten().unwrap_or(skill.state);
-        if let Some(name) = mask.take("defaultRevision", given.default_revision.as_ref()).flatten() {
+        skill.state = mask.take("targetState", given.target_state).value().unwrap_or(skill.state);
+        if let Some(name) = mask.take("defaultRevision", given.default_revision.as_ref()).value() {
             skill.default_revision = Some(skill.choose(name.rsplit('/').next())?.id.clone());
         }
         Ok(())

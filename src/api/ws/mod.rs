@@ -52,7 +52,7 @@ pub async fn upgrade(
     Extension(from): Extension<IpAddr>,
     options: Result<Query<Options>, QueryRejection>,
     request: Request,
-) -> Result<Response> {
+) -> super::refusal::HttpResult<Response> {
     let login = Admission::of(request.extensions())?;
     let Some(accept) = accept_key(request.headers()) else {
         let advice = Code::InvalidCommand

@@ -15,7 +15,6 @@ use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::session::Session;
 use crate::model::AgentId;
 
 /// A socket is not read while this many bytes of its commands are in progress. Each counts for at least `LEAST_BYTES`.
@@ -110,28 +109,23 @@ impl CommandQueues {
             started.await;
         }
     }
-}
 
-impl Session {
-    pub fn enqueue(
-        self: &Arc<Self>,
-        Sequencing { target, kind, after_starts, bytes }: Sequencing,
-        run: BoxFuture<'static, ()>,
-    ) {
-        let (session, bytes, mut state) = (self.clone(), bytes.max(LEAST_BYTES), self.queues.state.lock());
-        self.queues.bytes.fetch_add(bytes, Ordering::AcqRel);
-        let (state, number) = (state.get_or_insert_default(), self.queues.numbered.fetch_add(1, Ordering::Relaxed));
+    pub fn enqueue(self: &Arc<Self>, sequencing: Sequencing, run: BoxFuture<'static, ()>) {
+        let Sequencing { target, kind, after_starts, bytes } = sequencing;
+        let (this, bytes, mut state) = (self.clone(), bytes.max(LEAST_BYTES), self.state.lock());
+        self.bytes.fetch_add(bytes, Ordering::AcqRel);
+        let (state, number) = (state.get_or_insert_default(), self.numbered.fetch_add(1, Ordering::Relaxed));
         let start = (kind == Kind::Start).then_some(number);
         state.starts.extend(start);
         let run = Box::pin(async move {
             run.await;
             if start.is_some() {
-                session.queues.state.lock().iter_mut().for_each(|state| _ = state.starts.remove(&number));
-                session.queues.started.notify_waiters();
+                this.state.lock().iter_mut().for_each(|state| _ = state.starts.remove(&number));
+                this.started.notify_waiters();
             }
-            session.queues.bytes.fetch_sub(bytes, Ordering::AcqRel);
+            this.bytes.fetch_sub(bytes, Ordering::AcqRel);
         });
-        let (session, job) = (self.clone(), Job { kind, after_starts, number, run });
+        let (this, job) = (self.clone(), Job { kind, after_starts, number, run });
         match target.map(|target| state.queues.entry(target)) {
             Some(Entry::Occupied(mut queue)) => {
                 let queue = queue.get_mut();
@@ -142,11 +136,11 @@ impl Session {
             Some(Entry::Vacant(slot)) => {
                 let (target, arrived) = (slot.key().clone(), Arc::new(Notify::new()));
                 slot.insert(CommandQueue { jobs: VecDeque::from([job]), arrived: arrived.clone(), start });
-                tokio::spawn(async move { session.work(target, &arrived).await });
+                tokio::spawn(async move { this.work(target, &arrived).await });
             }
             None => drop(tokio::spawn(async move {
                 if job.after_starts {
-                    session.queues.starts_before(job.number).await;
+                    this.starts_before(job.number).await;
                 }
                 job.run.await;
             })),
@@ -155,8 +149,11 @@ impl Session {
 
     async fn work(&self, target: AgentId, arrived: &Notify) {
         let (mut running, mut kind) = (FuturesUnordered::new(), Kind::Alone);
-        while let Some(next) = self.next_job(&target, running.is_empty()) {
-            let Some(mut job) = next else {
+        loop {
+            let Some(mut job) = self.next_job(&target) else {
+                if running.is_empty() && self.close_if_empty(&target) {
+                    return;
+                }
                 tokio::select! {
                     biased;
                     _ = running.next() => {}
@@ -167,12 +164,12 @@ impl Session {
             let changes = std::mem::replace(&mut kind, job.kind) != job.kind;
             if changes
                 || matches!(kind, Kind::Alone | Kind::Start)
-                || (job.after_starts && self.queues.has_starts_before(job.number))
+                || (job.after_starts && self.has_starts_before(job.number))
             {
                 while running.next().await.is_some() {}
             }
             if job.after_starts {
-                self.queues.starts_before(job.number).await;
+                self.starts_before(job.number).await;
             }
             if futures_util::poll!(&mut job.run).is_pending() {
                 running.push(job.run);
@@ -180,14 +177,17 @@ impl Session {
         }
     }
 
-    /// `None` when the lane has closed, as it does once it has nothing left to do.
-    fn next_job(&self, target: &AgentId, idle: bool) -> Option<Option<Job>> {
-        let mut state = self.queues.state.lock();
-        let job = state.as_mut()?.queues.get_mut(target)?.jobs.pop_front();
-        if job.is_some() || !idle {
-            return Some(job);
+    fn next_job(&self, target: &AgentId) -> Option<Job> {
+        self.state.lock().as_mut()?.queues.get_mut(target)?.jobs.pop_front()
+    }
+
+    /// Returns whether the queue is gone.
+    fn close_if_empty(&self, target: &AgentId) -> bool {
+        let mut state = self.state.lock();
+        let is_empty = state.as_ref().and_then(|state| state.queues.get(target)).is_none_or(|it| it.jobs.is_empty());
+        if is_empty {
+            state.take_if(|state| state.queues.remove(target).is_some() && state.queues.is_empty());
         }
-        state.take_if(|state| state.queues.remove(target).is_some() && state.queues.is_empty());
-        None
+        is_empty
     }
 }

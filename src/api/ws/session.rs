@@ -39,7 +39,7 @@ pub(super) struct Session {
     pub wants_state: bool,
     /// The latest registration of each agent that was started here, which may have died since.
     agents: Mutex<HashMap<AgentId, Arc<Presence>>>,
-    pub queues: CommandQueues,
+    pub queues: Arc<CommandQueues>,
     /// The live messages that await their outcome.
     pub unsettled: AtomicUsize,
 }

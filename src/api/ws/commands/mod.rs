@@ -164,7 +164,7 @@ pub(super) fn queue(session: &Arc<Session>, mut info: CommandInfo, work: Work, b
         return session.refuse(&info, &error);
     }
     let context = CommandContext { session: session.clone(), info, sender };
-    session.enqueue(turn, run(context, work));
+    session.queues.enqueue(turn, run(context, work));
 }
 
 /// Whether it begins a trace, when it has no `traceparent`. A live direct message is drawn with its run.

@@ -8,7 +8,7 @@ use rmcp::{
     transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
 };
 
-use super::outbound::Outbound;
+use super::Outbound;
 use crate::model::{
     Code, Error, Result, excerpt,
     json::{self, Json},

@@ -11,7 +11,7 @@ use serde_with::{DisplayFromStr, PickFirst, serde_as};
 use tokio::sync::Mutex;
 use url::{Url, form_urlencoded};
 
-use super::outbound::{self, Outbound};
+use super::http::{self, GuardedClient};
 use crate::model::{Code, Error, Result, credentials::Secret};
 
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -21,8 +21,12 @@ const USUAL_LIFE_S: u64 = 300;
 pub struct Signer {
     origin: String,
     secret: Result<Secret>,
-    /// OAuth's access token, and until when to use it.
-    token: Mutex<Option<(String, Instant)>>,
+    token: Mutex<Option<AccessToken>>,
+}
+
+struct AccessToken {
+    text: String,
+    use_until: Instant,
 }
 
 #[serde_as]
@@ -54,7 +58,7 @@ impl Signer {
     }
 
     /// The header for a request to `url`, unless that is at another origin.
-    pub async fn header(&self, outbound: &Outbound, url: &str) -> Result<Option<(HeaderName, HeaderValue)>> {
+    pub(super) async fn header(&self, client: &GuardedClient, url: &str) -> Result<Option<(HeaderName, HeaderValue)>> {
         if origin_of(url).as_ref() != Some(&self.origin) {
             return Ok(None);
         }
@@ -67,8 +71,8 @@ impl Signer {
             }
             Secret::Oauth { token_url, client_id, client_secret, scope, audience } => {
                 let mut token = self.token.lock().await;
-                match token.as_ref().filter(|(_, until)| Instant::now() < *until) {
-                    Some((token, _)) => token.clone(),
+                match token.as_ref().filter(|token| Instant::now() < token.use_until) {
+                    Some(token) => token.text.clone(),
                     None => {
                         let fields = [
                             ("grant_type", Some("client_credentials")),
@@ -77,10 +81,10 @@ impl Signer {
                         ];
                         let fields = fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
                         let Grant { access_token, expires_in } =
-                            grant(outbound, token_url, [client_id, client_secret], fields).await?;
+                            grant(client, token_url, [client_id, client_secret], fields).await?;
                         let life =
                             Duration::from_secs(expires_in.unwrap_or(USUAL_LIFE_S).min(u32::MAX.into())).mul_f32(0.9);
-                        token.insert((access_token, Instant::now() + life)).0.clone()
+                        token.insert(AccessToken { text: access_token, use_until: Instant::now() + life }).text.clone()
                     }
                 }
             }
@@ -95,16 +99,16 @@ impl Signer {
 }
 
 /// RFC 6749 has the client sign in with HTTP Basic, but some servers look only in the form.
-async fn grant(outbound: &Outbound, url: &str, [id, secret]: [&str; 2], fields: Vec<(&str, &str)>) -> Result<Grant> {
+async fn grant(client: &GuardedClient, url: &str, [id, secret]: [&str; 2], fields: Vec<(&str, &str)>) -> Result<Grant> {
     let post = |more: &[(&str, &str)]| {
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(&fields).extend_pairs(more).finish();
-        let request = outbound.request(Method::POST, url)?.timeout(TOKEN_TIMEOUT).header("accept", "application/json");
+        let request = client.request(Method::POST, url)?.timeout(TOKEN_TIMEOUT).header("accept", "application/json");
         Result::Ok(request.header("content-type", "application/x-www-form-urlencoded").body(form))
     };
     let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
-    let granted = match outbound::json(post(&[])?.basic_auth(encoded(id), Some(encoded(secret)))).await {
+    let granted = match http::json(post(&[])?.basic_auth(encoded(id), Some(encoded(secret)))).await {
         Err(error) if error.code == Code::InvalidResponse => {
-            outbound::json(post(&[("client_id", id), ("client_secret", secret)])?).await
+            http::json(post(&[("client_id", id), ("client_secret", secret)])?).await
         }
         granted => granted,
     };

@@ -12,13 +12,16 @@ use reqwest::{Method, RequestBuilder, Response, header};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::outbound::{self, Outbound};
-use crate::model::{
-    Code, Error, Result,
-    a2a::{Binding, Card, Dialect, Interface, Operation, StreamEvent},
-    excerpt,
-    json::Json,
-    limits, path_segment,
+use super::Outbound;
+use crate::{
+    model::{
+        Code, Error, Result,
+        a2a::{Binding, Card, Dialect, Interface, Operation, StreamEvent},
+        excerpt,
+        json::Json,
+        limits, path_segment,
+    },
+    outbound,
 };
 
 const CARD_TIMEOUT: Duration = Duration::from_secs(15);

@@ -40,7 +40,7 @@ where
     let transport = tower::service_fn(|request: http::Request<Body>| async {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map_err(invalid)?.to_bytes();
-        let request = remote.signed(remote.outbound.request_with(true, head.method, &url)?.headers(head.headers));
+        let request = remote.signed(remote.outbound.client().grpc_request(&url)?.headers(head.headers));
         remote.outbound.send(request.body(body)).await.map(http::Response::from)
     });
     let mut client = tonic::client::Grpc::new(transport).max_decoding_message_size(limits::TASK_BYTES);
