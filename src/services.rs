@@ -5,23 +5,33 @@ use std::sync::Arc;
 use futures_util::future::Either;
 
 use crate::{
-    access::{Access, Action, Viewer},
-    bridge::{Live, Mailboxes},
+    access::{Access, Action, Target, Viewer},
+    bridge::Messaging,
+    budget::Budget,
     decision::Decision,
-    directory::{Directory, Entry, Presence},
+    directory::{Directory, Entry, LocalConnection, Presence},
     mesh::Mesh,
-    model::{Code, DECISION_AGENT, Error, Result, agent::Profile, excerpt, user::Identity},
+    model::{
+        AgentId, Code, DECISION_AGENT, Error, Result,
+        agent::{AgentSpec, Profile},
+        audit::AuditEvent,
+        catalog::Kind,
+        command::Command,
+        excerpt,
+        user::Identity,
+    },
     monitor::Monitor,
     registry::Registry,
     tasks::{NewTask, Started, Tasks},
 };
 
+#[derive(Clone)]
 pub struct Services {
     pub access: Arc<Access>,
     pub mesh: Arc<Mesh>,
     pub directory: Arc<Directory>,
-    pub live: Arc<Live>,
-    pub mailboxes: Arc<Mailboxes>,
+    pub budget: Arc<Budget>,
+    pub messaging: Arc<Messaging>,
     pub tasks: Arc<Tasks>,
     pub decision: Arc<Decision>,
     pub registry: Arc<Registry>,
@@ -60,9 +70,48 @@ impl Services {
         async { started?.await }
     }
 
-    /// Whether `who` may ask the Decision Agent for advice.
-    pub fn check_advice(&self, who: &Identity) -> Result<()> {
-        self.access.charge_task(who, self.callee(who, DECISION_AGENT)?.profile.id())
+    /// Counts a command against the quota of calls. Answers, confirmations and re-registrations do not count, so that a
+    /// user at its limit can still finish what it has begun. Messaging counts messages.
+    pub fn charge_command(&self, who: &Identity, command: &Command) -> Result<()> {
+        let is_own =
+            |id: &AgentId| self.directory.entry(id.as_str()).is_some_and(|known| known.profile.owner == who.user);
+        match command {
+            Command::AgentStart(it) if is_own(&it.agent.id) => Ok(()),
+            Command::Direct(_)
+            | Command::ResourceDeliver(_)
+            | Command::TopicPublish(_)
+            | Command::TopicUnsubscribe(_)
+            | Command::ProcessingFinish(_)
+            | Command::TaskUpdate(_)
+            | Command::TaskReply(_)
+            | Command::MessageAck(_)
+            | Command::AgentFree(_) => Ok(()),
+            _ => self.access.charge_call(who),
+        }
+    }
+
+    /// Puts a client's agent online. Once the client knows its address, call [`Self::resume_agent`].
+    pub async fn register_agent(&self, agent: AgentSpec, connection: LocalConnection) -> Result<Arc<Presence>> {
+        if agent.credentials.is_some() {
+            return Err(Error::field(
+                "agent.credentials",
+                "cannot be set here; give them to the registry with a remote agent",
+            ));
+        }
+        self.access.check(&connection.who, Action::Register, &Target::agent(&agent, &connection.who.user))?;
+        self.start_agent(agent, connection).await
+    }
+
+    /// The same for an agent that was judged when it was added.
+    pub async fn start_agent(&self, agent: AgentSpec, connection: LocalConnection) -> Result<Arc<Presence>> {
+        let who = connection.who.clone();
+        let presence = self.directory.start(agent, connection).await?;
+        self.audit_agent("agent.start", &who, presence.id());
+        Ok(presence)
+    }
+
+    pub fn audit_agent(&self, action: &str, who: &Identity, agent: &AgentId) {
+        self.access.audit.record(AuditEvent::new(action).by(who).on(Kind::Agent, agent.as_str()));
     }
 
     pub async fn remove_agent(&self, profile: Arc<Profile>) -> Result<()> {
@@ -79,7 +128,7 @@ impl Services {
     pub fn resume_agent(&self, presence: &Arc<Presence>) {
         let is_new = presence.profile.generation == presence.profile.incarnation;
         if !is_new || presence.connection.as_ref().is_some_and(|connection| !connection.running.lock().is_empty()) {
-            self.mailboxes.resume_agent(presence);
+            self.messaging.mailboxes.resume_agent(presence);
             self.tasks.resume_agent(presence);
         }
     }
@@ -89,7 +138,7 @@ impl Services {
     pub async fn remove_agents(&self, profiles: &[Arc<Profile>]) -> Result<usize> {
         let gone = self.directory.remove(profiles).await?;
         if !gone.is_empty() {
-            tokio::try_join!(self.mailboxes.discard(&gone), self.tasks.abandon(&gone))?;
+            tokio::try_join!(self.messaging.mailboxes.discard(&gone), self.tasks.abandon(&gone))?;
         }
         Ok(gone.len())
     }

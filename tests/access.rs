@@ -1,6 +1,7 @@
 //! Tokens, ownership, and who sees what.
 
-use a2a_router::{client, model::Code};
+use a2a_router::model::Code;
+use a2a_router_client as client;
 use mongodb::bson::{Document, doc};
 
 use crate::harness::*;

@@ -1,10 +1,10 @@
 //! access control: each rule holds alike on every interface, and no content reaches the wrong viewer.
 
 use a2a_router::{
-    client,
     model::a2a::{Binding, Dialect, Interface, Operation},
     outbound::{Allowed, Outbound, a2a::Remote},
 };
+use a2a_router_client as client;
 use axum::Router;
 use futures_util::TryStreamExt;
 use testbed::Node;

@@ -103,8 +103,6 @@ async fn a_node_on_the_wrong_redis_stays_out_and_says_why() {
     let stray = Node::spawn(bed.launch.clone().env("REDIS_URL", wrong.url()), free_port()).unwrap();
     eventually("it says why", async || stray.log().contains("cannot hear n0")).await;
     assert_eq!((get(&stray, "/readyz", None).await.0, get(&stray, "/healthz", None).await.0), (503, 200));
-    assert!(
-        a2a_router::client::open(&stray.url(), Some(TOKEN), false).await.unwrap_err().message.contains("REDIS_URL")
-    );
+    assert!(a2a_router_client::open(&stray.url(), Some(TOKEN), false).await.unwrap_err().message.contains("REDIS_URL"));
     bed.add_node().await;
 }

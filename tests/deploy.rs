@@ -3,10 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use a2a_pb::protojson as pb;
-use a2a_router::{
-    client::{Client, Event, is_retryable},
-    model::Code,
-};
+use a2a_router::model::{Code, agent::AgentSpec};
+use a2a_router_client::{Client, Event};
 use parking_lot::Mutex;
 use prost::Message;
 use testbed::{Launch, Node, free_port, wait_for};
@@ -39,8 +37,8 @@ impl Load {
     async fn start(asker_url: String, worker_url: String) -> Self {
         let (worker, mut work) = Client::connect(&[worker_url], TOKEN).await.unwrap();
         let (asker, mut news) = Client::connect(&[asker_url], TOKEN).await.unwrap();
-        worker.start(json!({"id": "worker", "name": "W"})).await.unwrap();
-        asker.start(json!({"id": "asker", "name": "A"})).await.unwrap();
+        worker.start(AgentSpec::named("worker".parse().unwrap(), "W".into())).await.unwrap();
+        asker.start(AgentSpec::named("asker".parse().unwrap(), "A".into())).await.unwrap();
         tokio::spawn(async move { while news.recv().await.is_some() {} });
 
         let received = Arc::new(Mutex::new(Vec::<u32>::new()));
@@ -48,6 +46,7 @@ impl Load {
         tokio::spawn(async move {
             while let Some(event) = work.recv().await {
                 let Event::Frame(frame) = event else { continue };
+                let frame = json!(frame);
                 if frame["type"] == DIRECT {
                     inbox.lock().push(frame["text"].as_str().unwrap().parse().unwrap());
                 } else if frame["type"] == START {
@@ -78,7 +77,7 @@ impl Load {
                 for (number, answer) in answers {
                     match answer.await {
                         Ok(_) => messages.push(number),
-                        Err(error) => assert!(is_retryable(&error) || error.code == Code::AgentOffline, "{error:?}"),
+                        Err(error) => assert!(error.is_retryable() || error.code == Code::AgentOffline, "{error:?}"),
                     }
                 }
                 count.send_replace(tasks.len());

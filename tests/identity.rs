@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use a2a_router::{client, model::Timestamp};
+use a2a_router::model::Timestamp;
+use a2a_router_client as client;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
 use axum::{Json, Router, routing};
 use futures_util::StreamExt;

@@ -1,6 +1,7 @@
 //! Silent sockets, readers that stall, and the limits on a node.
 
-use a2a_router::{client, model::Code};
+use a2a_router::model::Code;
+use a2a_router_client as client;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::harness::*;

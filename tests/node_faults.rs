@@ -1,6 +1,7 @@
 //! Nodes that are killed, paused or stopped.
 
-use a2a_router::client::{Client, Event};
+use a2a_router::model::{agent::AgentSpec, frame::Frame};
+use a2a_router_client::{Client, Event};
 
 use crate::harness::*;
 
@@ -62,10 +63,10 @@ async fn a_node_drains_on_sigterm_and_the_rust_client_carries_on() {
     let other = 1 - stopping;
     let urls = [bed.nodes[stopping].url(), bed.nodes[other].url()];
     let (client, mut events) = Client::connect(&urls, TOKEN).await.unwrap();
-    client.start(json!({"id": "worker", "name": "W"})).await.unwrap();
+    client.start(AgentSpec::named("worker".parse().unwrap(), "W".into())).await.unwrap();
     let (mut asker, mut slow) = (bed.agent(other, "asker").await, bed.agent(stopping, "slow").await);
     let given = asker.call(task("worker", "long")).await;
-    assert!(matches!(events.recv().await, Some(Event::Frame(frame)) if frame["type"] == START));
+    assert!(matches!(events.recv().await, Some(Event::Frame(Frame::TaskStart(_)))));
     // More than the kernel holds, so that some of it is still queued in the node.
     for _ in 0..10 {
         asker.request(direct("asker", "slow", "x".repeat(1 << 20))).await;

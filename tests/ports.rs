@@ -93,9 +93,9 @@ async fn letters_come_in_order_and_keys_outlive_them_for_a_day() {
         assert_eq!((pending(&[], 100).await, outcome(5).await), (vec![4], Some(MessageOutcome::Pending)));
         store.drop_messages(MessageSelection::In(std::slice::from_ref(&mine)), "gone", now + DAY).await.unwrap();
         store.purge(now).await.unwrap();
-        assert_eq!(store.mailboxes(None).await.unwrap(), std::slice::from_ref(&theirs));
+        assert_eq!(store.mailboxes_after(None, 10).await.unwrap(), std::slice::from_ref(&theirs));
         assert_eq!(
-            store.message_with_key("k").await.unwrap().map(|id| (id.message, id.accepted_at)),
+            store.message_with_key("k").await.unwrap().map(|id| (id.number, id.accepted_at)),
             Some((MessageNumber(1), now))
         );
         assert_eq!(outcome(4).await, Some(MessageOutcome::Dropped { reason: "gone".to_owned() }));
@@ -240,7 +240,7 @@ async fn letters_that_were_posted_together_are_settled_one_by_one() {
             .await
             .unwrap();
         assert_eq!(store.message_outcome(last).await.unwrap(), None);
-        assert_eq!(store.mailboxes(None).await.unwrap(), boxes[1..]);
+        assert_eq!(store.mailboxes_after(None, 10).await.unwrap(), boxes[1..]);
     })
     .await;
 }

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use a2a_router::{client, model::Code};
+use a2a_router::model::Code;
+use a2a_router_client as client;
 use mongodb::bson::doc;
 use testbed::{Launch, Mongo, Redis, free_port};
 

@@ -6,15 +6,22 @@ use std::{
 };
 
 use a2a_router::{
-    client::{Client, Event, Frame},
     model::a2a::{
-        Binding, Card, Dialect, Interface, Message, Operation, Part, Role, SendRequest, StreamEvent, Task, TaskPage,
+        Binding, Card, Dialect, Interface, Message, Operation, Role, SendRequest, StreamEvent, Task, TaskPage,
         TaskState,
     },
     outbound::{
         Allowed, Outbound,
         a2a::{Remote, fetch_card},
     },
+};
+use a2a_router_client::{Client, Event};
+use a2a_router_protocol::{
+    a2a::{Artifact, Part},
+    agent::AgentSpec,
+    command::{ProcessingFinish, TaskUpdate},
+    frame::{Frame, TaskStart},
+    json::Json,
 };
 use anyhow::{Result, bail, ensure};
 use clap::Args;
@@ -83,10 +90,12 @@ impl Calls {
     pub async fn run(self) -> Result<Report> {
         let (cluster, outbound) = (self.binary.cluster(2, None).await?, Outbound::new(Allowed::loopback()));
         let (agent, mut events) = Client::connect(&cluster.urls()[1..], TOKEN).await?;
-        agent.start(json!({"id": AGENT, "name": "Echo"})).await?;
+        agent.start(AgentSpec::named(AGENT.parse()?, "Echo".to_owned())).await?;
         tokio::spawn(async move {
-            while let Some(Event::Frame(task)) = events.recv().await {
-                tokio::spawn(echo(agent.clone(), task));
+            while let Some(Event::Frame(frame)) = events.recv().await {
+                if let Frame::TaskStart(task) = frame {
+                    tokio::spawn(echo(agent.clone(), task));
+                }
             }
         });
         let ours = |binding, dialect| {
@@ -198,20 +207,26 @@ impl Calls {
     }
 }
 
-pub async fn echo(agent: Client, task: Frame) -> Result<()> {
-    let report = |kind: &str| json!({"type": kind, "target": task["target"], "taskId": task["taskId"]});
-    let (text, mut finish) = (task["task"].as_str().unwrap_or_default(), report("a2a.processing.finish"));
+pub async fn echo(agent: Client, TaskStart { target, task_id, task: text, message, .. }: TaskStart) -> Result<()> {
     let (count, parts) = match text.strip_prefix("chunks ") {
-        Some(count) => (count.parse()?, json!([{"text": "a few words "}])),
-        None => (usize::from(text.is_empty()), task["message"]["parts"].clone()),
+        Some(count) => (count.parse()?, vec![Part::text("a few words ")]),
+        None => (usize::from(text.is_empty()), message.parts),
     };
     for _ in 0..count {
-        let mut update = report("a2a.task.update");
-        (update["artifact"], update["append"]) = (json!({"artifactId": "out", "parts": parts}), true.into());
-        drop(agent.request(update).await);
+        let artifact = Some(Artifact { artifact_id: "out".to_owned(), parts: parts.clone(), ..Artifact::default() });
+        drop(
+            agent
+                .request(TaskUpdate {
+                    artifact,
+                    append: Some(true),
+                    ..TaskUpdate::new(target.clone(), task_id.clone())
+                })
+                .await,
+        );
     }
-    if count == 0 {
-        finish["result"] = text.into();
-    }
-    Ok(agent.call(finish).await.map(drop)?)
+    let result = (count == 0).then(|| Json::of(&text));
+    Ok(agent
+        .call(ProcessingFinish { task_id: Some(task_id), result, ..ProcessingFinish::new(target) })
+        .await
+        .map(drop)?)
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use a2a_router::client;
+use a2a_router_client as client;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use futures_util::{FutureExt, SinkExt, StreamExt, future::try_join_all};

@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use a2a_router::{client::Client, model::archive};
+use a2a_router::model::archive;
+use a2a_router_client::Client;
 use anyhow::{Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::Args;
@@ -63,7 +64,11 @@ impl Filled {
         let url = "http://127.0.0.1:9/";
         let (path, body) = match number % 10 {
             0..6 => {
-                client.start(json!({"id": id, "name": name, "description": description, "skills": skills})).await?;
+                client
+                    .start(serde_json::from_value(
+                        json!({"id": id, "name": name, "description": description, "skills": skills}),
+                    )?)
+                    .await?;
                 return Ok(());
             }
             6 | 7 => {

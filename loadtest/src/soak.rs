@@ -2,7 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use a2a_router::client::{Client, Event};
+use a2a_router_client::{Client, Event};
+use a2a_router_protocol::{
+    AgentId,
+    agent::AgentSpec,
+    command::{ChatSend, Direct, MessageAck, ProcessingFinish},
+    frame::{DirectMessage, Frame},
+    json::Json,
+};
 use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::json;
@@ -96,20 +103,26 @@ async fn churn(urls: &[String], per_second: u32, duration: Duration) -> Result<u
 }
 
 async fn visit(url: String, id: String) -> Result<()> {
-    let (client, mut events) = Client::connect(&[url], TOKEN).await?;
-    client.start(json!({"id": id, "name": id, "description": format!("Visits as {id}."), "ephemeral": true})).await?;
-    client.call(json!({"type": "a2a.message.direct", "from": id, "to": id, "text": "hello", "durable": true})).await?;
-    client.call(json!({"type": "chat.send", "from": id, "target": id, "text": "work"})).await?;
+    let ((client, mut events), id) = (Client::connect(&[url], TOKEN).await?, id.parse::<AgentId>()?);
+    let (description, named) = (Some(format!("Visits as {id}.")), AgentSpec::named(id.clone(), id.to_string()));
+    client.start(AgentSpec { description, ephemeral: Some(true), ..named }).await?;
+    client.call(Direct { durable: Some(true), ..Direct::new(&id, &id, "hello") }).await?;
+    client
+        .call(ChatSend { from: Some(id.clone()), target: Some(id.clone()), ..ChatSend::new("work".to_owned()) })
+        .await?;
     while let Some(Event::Frame(frame)) = events.recv().await {
-        let answer = match frame["type"].as_str() {
-            Some("a2a.message.direct") => {
-                json!({"type": "a2a.message.ack", "target": id, "messageId": frame["messageId"]})
+        match frame {
+            Frame::Direct(DirectMessage { message_id: Some(message_id), .. }) => {
+                client.call(MessageAck { target: id.clone(), message_id }).await?;
             }
-            Some("a2a.processing.start") => json!({"type": "a2a.processing.finish", "target": id, "result": "done"}),
-            Some("a2a.processing.finish") => return Ok(()),
-            _ => continue,
-        };
-        client.call(answer).await?;
+            Frame::TaskStart(_) => {
+                client
+                    .call(ProcessingFinish { result: Some(Json::of(&"done")), ..ProcessingFinish::new(id.clone()) })
+                    .await?;
+            }
+            Frame::TaskFinish(_) => return Ok(()),
+            _ => {}
+        }
     }
     anyhow::bail!("{id} lost its socket")
 }

@@ -6,13 +6,14 @@ use std::{
 };
 
 use a2a_router::{
-    client::{Client, Event, Frame, Socket, open},
     model::{
         a2a::{Binding, Dialect, Interface, Part},
         command::DIRECT,
     },
     outbound::{Allowed, Outbound, a2a::Remote},
 };
+use a2a_router_client::{Client, Event, Socket, open, protocol::frame::Frame};
+use a2a_router_protocol::agent::AgentSpec;
 use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::Args;
@@ -204,15 +205,15 @@ impl Site<'_> {
     /// An agent that echoes tasks, on a socket of its own, which closes when the site is dropped.
     async fn agent(&self, node: &Node, id: &str) -> Result<Client> {
         let (client, mut events) = Client::connect(&[node.url()], TOKEN).await?;
-        client.start(json!({"id": id, "name": id})).await?;
+        client.start(AgentSpec::named(id.parse()?, id.to_owned())).await?;
         let (agent, arrivals) = (client.clone(), self.arrivals.clone());
         tokio::spawn(async move {
             let serve = async {
                 while let Some(Event::Frame(frame)) = events.recv().await {
-                    if frame["type"] == START {
-                        tokio::spawn(echo(agent.clone(), frame));
-                    } else if [DIRECT, FINISH, "error"].iter().any(|kind| frame["type"] == *kind) {
-                        _ = arrivals.send(frame).await;
+                    match frame {
+                        Frame::TaskStart(task) => drop(tokio::spawn(echo(agent.clone(), task))),
+                        Frame::Direct(_) | Frame::TaskFinish(_) | Frame::Error(_) => _ = arrivals.send(frame).await,
+                        _ => {}
                     }
                 }
             };
@@ -334,13 +335,19 @@ impl Site<'_> {
                         } else {
                             json!({"type": DIRECT, "from": from, "to": to, "text": text})
                         };
-                        client.send(command).await;
+                        client.send(command).await?;
                         awaited.insert(text);
                     }
                     while !awaited.is_empty() {
                         let frame = self.arrived.recv().await.context("nothing more can arrive")?;
-                        let text = frame[if is_task { "result" } else { "text" }].as_str();
-                        ensure!(text.is_some_and(|text| awaited.remove(text)), "unexpected: {}", *frame);
+                        let text = match &frame {
+                            Frame::TaskFinish(task) if is_task => {
+                                task.result.as_ref().and_then(|result| result.as_text())
+                            }
+                            Frame::Direct(message) if !is_task => Some(message.text.clone()),
+                            _ => None,
+                        };
+                        ensure!(text.is_some_and(|text| awaited.remove(&text)), "unexpected: {frame:?}");
                     }
                     Ok(())
                 });

@@ -1,24 +1,15 @@
 //! The audit trail. A node gathers entries and stores them in batches, so no call waits for it.
 
-use std::{
-    mem,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{mem, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::{
     model::{
-        AgentId, Result, Timestamp, UserId,
+        Result, Timestamp,
         audit::{AuditEvent, Entry, Filter},
-        catalog::Kind,
         json,
-        user::Identity,
     },
     store::{Record, Store},
     telemetry,
@@ -46,15 +37,11 @@ struct Waiting {
     lost: u64,
 }
 
-/// A user, its agent, and the recipient.
-type Pair = (UserId, Option<AgentId>, AgentId);
-
 pub struct AuditLog {
     pub settings: AuditSettings,
     node: String,
     store: Arc<dyn Store>,
     waiting: Mutex<Waiting>,
-    pairs: Mutex<HashMap<Pair, Arc<AtomicU64>>>,
     /// A batch keeps its id until it is stored, since a write that failed may have happened.
     unwritten: tokio::sync::Mutex<Vec<(String, String)>>,
 }
@@ -66,8 +53,8 @@ pub fn place(time: Timestamp) -> String {
 
 impl AuditLog {
     pub fn new(settings: AuditSettings, node: &str, store: Arc<dyn Store>) -> Self {
-        let (waiting, pairs, unwritten) = Default::default();
-        Self { settings, node: node.to_owned(), store, waiting, pairs, unwritten }
+        let (waiting, unwritten) = Default::default();
+        Self { settings, node: node.to_owned(), store, waiting, unwritten }
     }
 
     pub fn record(&self, audit_event: AuditEvent) {
@@ -94,31 +81,14 @@ impl AuditLog {
         }
     }
 
-    /// Where the messages from a caller to an agent are counted.
-    pub(super) fn counter(&self, who: &Identity, to: &AgentId) -> Option<Arc<AtomicU64>> {
-        let pair = || (who.user.clone(), who.agent.clone(), to.clone());
-        self.settings.enabled.then(|| self.pairs.lock().entry(pair()).or_default().clone())
+    /// An entry that stands for `count` messages.
+    pub(super) fn record_count(&self, audit_event: AuditEvent, count: u64) {
+        self.add(audit_event, count, false);
     }
 
-    pub fn record_counts(&self) {
-        let mut counted = Vec::new();
-        self.pairs.lock().retain(|pair, counter| {
-            let is_used = Arc::strong_count(counter) > 1;
-            counted
-                .extend(Some(counter.swap(0, Relaxed)).filter(|count| *count > 0).map(|count| (pair.clone(), count)));
-            is_used
-        });
-        for ((user, agent, to), count) in counted {
-            self.add(
-                AuditEvent {
-                    user: Some(user.to_string()),
-                    agent,
-                    ..AuditEvent::new("message").on(Kind::Agent, to.as_str())
-                },
-                count,
-                false,
-            );
-        }
+    /// Whether whoever has many more entries should flush first.
+    pub(super) fn is_piling_up(&self) -> bool {
+        self.waiting.lock().entries.len() >= 4 * BATCH_ENTRIES
     }
 
     pub async fn flush(&self) -> Result<()> {

@@ -29,14 +29,12 @@ impl Policies {
             Action::Find => Ok(if target.private { Reason::Admin } else { Reason::Open }),
             _ if viewer.is_none() => return Err(Reason::NoToken),
             Action::Register | Action::Represent if !owns => return Err(Reason::NotOwner),
-            // It was judged when its owner added it.
-            Action::Register if viewer.is_some_and(|who| who.relay) => return Ok(Reason::Owner),
             _ if owns => Ok(Reason::Owner),
             _ => {
                 let found = self.rule(viewer, Action::Find, target)?;
                 match action {
                     Action::Call if target.has_credentials => Err(Reason::Credentials),
-                    Action::Call => Ok(found),
+                    Action::Call | Action::Subscribe => Ok(found),
                     _ if admin => Ok(Reason::Admin),
                     _ => Err(Reason::NotOwner),
                 }

@@ -17,8 +17,8 @@ use tokio_util::sync::CancellationToken;
 use super::issuers::{Issuers, VerifiedClaims};
 use crate::{
     model::{
-        Code, Error, Result, UserId, limits,
-        user::{ISSUED, Identity, User, has_passed, random_token, token_hash},
+        Code, Error, Result,
+        user::{ISSUED, Identity, User, has_passed, token_hash},
     },
     store::Store,
 };
@@ -26,7 +26,6 @@ use crate::{
 /// The token of the admin that only `dev` has.
 pub const DEMO_TOKEN: &str = "tok_demo_123";
 const DEMO_USER: &str = "user-001";
-const LENT: &str = "lent_";
 /// Long enough that a crowd of agents with one token costs few look-ups.
 const REMEMBERED: Duration = Duration::from_secs(2);
 const REVIEWED_AT_ONCE: usize = 500;
@@ -52,7 +51,6 @@ pub struct Tokens {
     issuers: Issuers,
     demo: Option<Arc<Login>>,
     recent: Cache<String, Arc<Login>>,
-    lent: Cache<String, Arc<Login>>,
     failures: Cache<IpAddr, Arc<AtomicU32>>,
     in_use: Mutex<Vec<Weak<Login>>>,
 }
@@ -96,28 +94,15 @@ impl Tokens {
             store,
             issuers,
             demo: demo.map(|user| login(Identity { admin: true, ..Identity::of(user) }, None)),
-            lent: Cache::builder().time_to_live(limits::HANDSHAKE).build(),
             recent: Cache::builder().max_capacity(100_000).time_to_live(REMEMBERED).build(),
             failures: Cache::builder().max_capacity(100_000).time_to_idle(Duration::from_mins(1)).build(),
             in_use: Mutex::default(),
         }
     }
 
-    /// A token with which a part of this node can open one socket to it, as `user`.
-    pub async fn lend(&self, user: &UserId) -> String {
-        let token = random_token(LENT);
-        self.lent.insert(token.clone(), login(Identity { relay: true, ..Identity::of(user.clone()) }, None)).await;
-        token
-    }
-
     pub(super) async fn identify(&self, token: &str) -> Result<Arc<Login>> {
         if let Some(demo) = self.demo.as_ref().filter(|_| token == DEMO_TOKEN) {
             return Ok(demo.clone());
-        }
-        if token.starts_with(LENT)
-            && let Some(lent) = self.lent.remove(token).await
-        {
-            return Ok(lent);
         }
         let look_up = async {
             let proof =

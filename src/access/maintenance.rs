@@ -11,6 +11,7 @@ use super::{
     rules::Watch,
 };
 use crate::{
+    background,
     mesh::Method,
     model::{Code, Result, audit::AuditEvent},
     queue::every,
@@ -19,14 +20,6 @@ use crate::{
 const RULES_CHECK: Duration = Duration::from_millis(400);
 const REVIEW: Duration = Duration::from_secs(10);
 const AUDIT_FLUSH: Duration = Duration::from_millis(250);
-
-async fn repeat<F: Future<Output = ()>>(period: Duration, work: impl Fn() -> F) {
-    let mut ticker = every(period);
-    loop {
-        ticker.tick().await;
-        work().await;
-    }
-}
 
 impl Access {
     /// A node that cannot use the stored rules must not serve without them.
@@ -37,42 +30,60 @@ impl Access {
         self.mesh.serve(Method::Usage, move |_, usage: Vec<(Metered, u64)>, _| {
             usage.into_iter().for_each(|(what, used)| this.meter(what).iter().for_each(|meter| meter.debit(used)));
         });
-        tokio::spawn(self.clone().keep_up(watch));
+        background::spawn("rules", self.clone().keep_rules(watch));
+        background::spawn("quota sharing", self.clone().share_usage());
+        self.repeat("login review", REVIEW, |this| async move { this.review_logins().await });
+        self.repeat("audit counts", self.audit.settings.period, |this| async move { this.record_counts().await });
+        self.repeat(
+            "audit writer",
+            AUDIT_FLUSH,
+            |this| async move { _ = background::report(this.audit.flush().await) },
+        );
         Ok(())
     }
 
     /// Writes what the audit trail still holds.
     pub async fn close(&self) {
-        self.audit.record_counts();
+        self.record_counts().await;
         _ = self.audit.flush().await;
     }
 
-    async fn keep_up(self: Arc<Self>, mut watch: Watch) {
-        let rules = async {
-            let mut ticker = every(RULES_CHECK);
+    fn repeat<F: Future<Output = ()> + Send + 'static>(
+        self: &Arc<Self>,
+        name: &'static str,
+        period: Duration,
+        work: fn(Arc<Self>) -> F,
+    ) {
+        let (this, mut ticker) = (self.clone(), every(period));
+        background::spawn(name, async move {
             loop {
                 ticker.tick().await;
-                if let Some(error) =
-                    self.read_rules(&mut watch).await.err().filter(|error| error.code != Code::Unavailable)
-                {
-                    tracing::error!("{error}; the earlier rules stay");
-                }
+                work(this.clone()).await;
             }
-        };
-        let usage = async {
-            let (mut ticker, mut last) = (every(quotas::ROUND), Instant::now());
-            loop {
-                ticker.tick().await;
-                let now = Instant::now();
-                let usage = self.meters.refill(now - std::mem::replace(&mut last, now));
-                if !usage.is_empty() && self.mesh.bus_works() {
-                    self.mesh.tell(self.mesh.peers(), Method::Usage, &usage);
-                }
+        });
+    }
+
+    async fn keep_rules(self: Arc<Self>, mut watch: Watch) {
+        let mut ticker = every(RULES_CHECK);
+        loop {
+            ticker.tick().await;
+            match self.read_rules(&mut watch).await {
+                Err(error) if error.code != Code::Unavailable => tracing::error!("{error}; the earlier rules stay"),
+                read => _ = background::report(read),
             }
-        };
-        let passes = repeat(REVIEW, || self.review_logins());
-        let counts = repeat(self.audit.settings.period, || async { self.audit.record_counts() });
-        tokio::join!(rules, usage, passes, counts, repeat(AUDIT_FLUSH, || async { _ = self.audit.flush().await }));
+        }
+    }
+
+    async fn share_usage(self: Arc<Self>) {
+        let (mut ticker, mut last) = (every(quotas::ROUND), Instant::now());
+        loop {
+            ticker.tick().await;
+            let now = Instant::now();
+            let usage = self.meters.refill(now - std::mem::replace(&mut last, now));
+            if !usage.is_empty() && self.mesh.bus_works() {
+                self.mesh.tell(self.mesh.peers(), Method::Usage, &usage);
+            }
+        }
     }
 
     async fn read_rules(&self, watch: &mut Watch) -> Result<()> {

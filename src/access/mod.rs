@@ -6,6 +6,7 @@ mod identity;
 pub mod inspection;
 mod issuers;
 mod maintenance;
+mod permits;
 mod policies;
 mod quotas;
 mod rules;
@@ -25,11 +26,11 @@ pub use identity::{DEMO_TOKEN, Login, Tokens, revoked};
 use inspection::Inspector;
 pub use issuers::IssuerList;
 use parking_lot::RwLock;
+pub use permits::{Permits, Recipient, SubscriberPermit};
 pub use policies::Policies;
 pub use quotas::{HIGHEST_RATE, Override, Overrides, Quotas};
 pub use rules::{RuleSet, Rules};
 pub use target::{Action, Protected, Target};
-pub use traffic::Permit;
 use vault::Vault;
 
 use crate::{
@@ -66,11 +67,12 @@ pub struct Access {
     rules: RwLock<Rules>,
     rules_version: AtomicU64,
     meters: quotas::Meters,
+    senders: parking_lot::Mutex<permits::Senders>,
 }
 
 impl Access {
     pub fn new(settings: AccessSettings, node: &str, mesh: Arc<Mesh>, store: Arc<dyn Store>) -> Arc<Self> {
-        let (changes, revocations, rules, rules_version, meters) = Default::default();
+        let (changes, revocations, rules, rules_version, meters, senders) = Default::default();
         let tokens = Tokens::new(store.clone(), issuers::Issuers::new(settings.issuers.clone()), settings.demo_user);
         let (audit, vault) = (AuditLog::new(settings.audit, node, store.clone()), Vault::new(&settings.secret_keys));
         Arc::new(Self {
@@ -85,6 +87,7 @@ impl Access {
             rules,
             rules_version,
             meters,
+            senders,
         })
     }
 
@@ -121,7 +124,8 @@ impl Access {
         let detail = if let Reason::Policy(rule) = reason { Some(rule.to_string()) } else { None };
         let refusal = Code::Forbidden.because(format!("{} `{id}` {}", kind.noun(), explain(&authorization)));
         let refusal = self.deny(AuditEvent { detail, ..AuditEvent::new(action.name()).by(who).on(kind, id) }, refusal);
-        Err(if self.allows(Some(who), Action::Find, what) { refusal } else { Error::unknown(kind, id) })
+        // Any name is a topic, so there is nothing to hide.
+        Err(if kind == Kind::Topic || self.allows(Some(who), Action::Find, what) { refusal } else { kind.unknown(id) })
     }
 
     /// An owner's change must not give what the policies would not let it register.

@@ -17,16 +17,16 @@ use super::{Action, Target, Viewer};
 use crate::model::{Code, Error, Result, UserId, user::Identity};
 
 const REMEMBERED: u64 = 250_000;
-const GOVERNED: [Action; 4] = [Action::Find, Action::Call, Action::Register, Action::Manage];
+const GOVERNED: [Action; 5] = [Action::Find, Action::Call, Action::Register, Action::Manage, Action::Subscribe];
 
 /// The first are in the order of `Kind`.
-static TYPES: LazyLock<[EntityTypeName; 7]> = LazyLock::new(|| {
-    ["Agent", "McpServer", "Endpoint", "Skill", "User", "Group", "Action"]
+static TYPES: LazyLock<[EntityTypeName; 8]> = LazyLock::new(|| {
+    ["Agent", "McpServer", "Endpoint", "Skill", "Topic", "User", "Group", "Action"]
         .map(|name| name.parse().expect("a type's name"))
 });
-const USER: usize = 4;
-const GROUP: usize = 5;
-const ACTION: usize = 6;
+const USER: usize = 5;
+const GROUP: usize = 6;
+const ACTION: usize = 7;
 
 fn uid(kind: usize, id: &str) -> EntityUid {
     EntityUid::from_type_name_and_id(TYPES[kind].clone(), EntityId::new(id))
@@ -102,7 +102,7 @@ impl Policies {
             return Ok(policies);
         }
         let parsed = text.parse::<PolicySet>().map_err(|errors| {
-            Code::InvalidCommand.because(fault(text, &errors).message + crate::model::text::typography_hint(text))
+            Code::InvalidCommand.because(fault(text, &errors).message + crate::model::json::typography_hint(text))
         })?;
         validate(text, &parsed)?;
         let mut names = foldhash::HashSet::default();

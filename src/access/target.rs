@@ -1,6 +1,6 @@
 //! What someone may want to do, and to what.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::model::{
     UserId,
@@ -12,7 +12,7 @@ use crate::model::{
 pub enum Action {
     /// See it in the directory, in `state`, in the registry and in advice.
     Find,
-    /// Send an agent a message, a resource or a task, or download a skill.
+    /// Send an agent a message, a resource or a task, publish to a topic, or download a skill.
     Call,
     /// Start an agent, or add an entry to the registry.
     Register,
@@ -20,12 +20,14 @@ pub enum Action {
     Represent,
     /// Stop, change or remove it, or read its instruction.
     Manage,
+    /// Get what is published to a topic.
+    Subscribe,
 }
 
 impl Action {
     /// As policies and the audit trail have it.
     pub fn name(self) -> &'static str {
-        ["find", "call", "register", "represent", "manage"][self as usize]
+        ["find", "call", "register", "represent", "manage", "subscribe"][self as usize]
     }
 }
 
@@ -55,21 +57,22 @@ impl<T: Protected> Protected for Arc<T> {
     }
 }
 
-impl AgentSpec {
-    pub fn owned_by<'a>(&'a self, owner: &'a UserId) -> Target<'a> {
-        Target {
-            kind: Kind::Agent,
-            id: self.id.as_str(),
-            owner,
-            private: self.is_private(),
-            has_credentials: self.credentials.is_some(),
-        }
+impl<'a> Target<'a> {
+    pub fn agent(agent: &'a AgentSpec, owner: &'a UserId) -> Self {
+        let (private, has_credentials) = (agent.is_private(), agent.credentials.is_some());
+        Self { kind: Kind::Agent, id: agent.id.as_str(), owner, private, has_credentials }
+    }
+
+    /// A topic belongs to no user.
+    pub fn topic(name: &'a str) -> Self {
+        static ROUTER: LazyLock<UserId> = LazyLock::new(|| "server://router".parse().expect("a user id"));
+        Self { kind: Kind::Topic, id: name, owner: &ROUTER, private: false, has_credentials: false }
     }
 }
 
 impl Protected for Profile {
     fn target(&self) -> Target<'_> {
-        self.agent.owned_by(&self.owner)
+        Target::agent(&self.agent, &self.owner)
     }
 }
 

@@ -1,9 +1,6 @@
 //! What a call must pass once it is allowed: the quotas, and inspection.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use super::{
     Access,
@@ -12,50 +9,10 @@ use super::{
 };
 use crate::model::{AgentId, Code, Result, UserId, audit::AuditEvent, catalog::Kind, user::Identity};
 
-/// All that the messages from one caller to one agent need, so that each costs no look-up.
-pub struct Permit {
-    meters: [Option<Arc<Meter>>; 2],
-    counter: Option<Arc<AtomicU64>>,
-    pub is_inspected: bool,
-}
-
-impl Permit {
-    /// How many may pass now, which is at least one.
-    pub fn room(&self) -> Result<u64> {
-        self.meters.iter().flatten().try_fold(u64::MAX, |room, meter| Ok(room.min(meter.room()?)))
-    }
-
-    /// For messages that are passed on.
-    pub fn spend(&self, count: u64) {
-        self.charge(count);
-        self.counter.iter().for_each(|counter| _ = counter.fetch_add(count, Relaxed));
-    }
-
-    fn charge(&self, count: u64) {
-        self.meters.iter().flatten().for_each(|meter| meter.spend(count));
-    }
-}
-
-impl<'a> InspectionScope<'a> {
-    fn of_message(who: &'a Identity, to: &'a AgentId) -> Self {
-        Self { request_to: Some(to), answer_from: who.agent.as_ref() }
-    }
-}
-
 impl Access {
     pub(super) fn meter(&self, what: Metered) -> Option<Arc<Meter>> {
         let rate = self.rules.read().quotas.rate(&what, self.settings.quotas)?;
         Some(self.meters.get(what, rate))
-    }
-
-    /// For a `who` that may call the agent. A durable message counts as a call, and not as a live one.
-    pub fn clear(&self, who: &Identity, to: &AgentId, live: bool) -> Permit {
-        let messages = live.then(|| self.meter(Metered::Messages(who.user.clone()))).flatten();
-        Permit {
-            meters: [messages, self.meter(Metered::Agent(to.clone()))],
-            counter: self.audit.counter(who, to),
-            is_inspected: self.rules.read().inspector.looks_at(InspectionScope::of_message(who, to)),
-        }
     }
 
     /// Rises whenever the rules change. What was decided under an older version must be decided again.
@@ -63,47 +20,8 @@ impl Access {
         self.rules_version.load(std::sync::atomic::Ordering::Acquire)
     }
 
-    pub fn note_over_quota(&self, who: &Identity, to: &AgentId, count: u64) {
-        self.audit.record_refusal(
-            AuditEvent::new("message").by(who).on(Kind::Agent, to.as_str()).refused(Code::QuotaExceeded),
-            count,
-        );
-    }
-
-    /// Takes one message through its quotas and inspection.
-    pub async fn pass_message(
-        &self,
-        who: &Identity,
-        to: &AgentId,
-        live: bool,
-        content: &mut impl Content,
-    ) -> Result<()> {
-        let permit = self.clear(who, to, live);
-        self.screen_message(&permit, who, to, content).await.map(|()| permit.spend(1))
-    }
-
-    /// Sees that the quotas have room for a message, and inspects it. One that inspection stops counts against them.
-    pub async fn screen_message(
-        &self,
-        permit: &Permit,
-        who: &Identity,
-        to: &AgentId,
-        content: &mut impl Content,
-    ) -> Result<()> {
-        permit.room().inspect_err(|_| self.note_over_quota(who, to, 1))?;
-        let audit_event = || AuditEvent::new("inspect.message").by(who).on(Kind::Agent, to.as_str());
-        self.inspect(InspectionScope::of_message(who, to), content, audit_event)
-            .await
-            .map(drop)
-            .inspect_err(|_| permit.charge(1))
-    }
-
     pub fn charge_call(&self, who: &Identity) -> Result<()> {
-        if who.relay {
-            Ok(())
-        } else {
-            self.charge(Metered::Calls(who.user.clone()), || AuditEvent::new("call").by(who))
-        }
+        self.charge(Metered::Calls(who.user.clone()), || AuditEvent::new("call").by(who))
     }
 
     pub fn charge_task(&self, who: &Identity, to: &AgentId) -> Result<()> {

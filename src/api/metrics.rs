@@ -6,6 +6,7 @@ use axum::{Router, http::header, routing::get};
 
 use super::Api;
 use crate::{
+    budget::Pool,
     store::Store,
     telemetry::{METRICS, Readings},
 };
@@ -26,6 +27,8 @@ pub fn routes(api: Arc<Api>, store: Arc<dyn Store>) -> Router {
             registered_agents,
             online_agents,
             bus_bytes: services.mesh.backlog(),
+            budget_used: Pool::ALL.map(|pool| (pool.name(), services.budget.used(pool))).into(),
+            budget_limits: Pool::ALL.map(|pool| (pool.name(), services.budget.limit(pool))).into(),
             socket_bytes: api.sockets.backlog(),
         };
         ([(header::CONTENT_TYPE, MEDIA_TYPE)], METRICS.render(readings))

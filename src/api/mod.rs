@@ -45,6 +45,7 @@ pub struct ApiSettings {
     pub max_screens: usize,
     pub mailbox_limit: u64,
     pub ping_interval: Duration,
+    pub read_timeout: Duration,
 }
 
 impl ApiSettings {
@@ -99,7 +100,7 @@ impl Api {
             .layer(middleware::from_fn_with_state(self.clone(), http::identify))
             .layer(middleware::from_fn_with_state(self.clone(), http::admit))
             .layer(http::cors(&self.settings))
-            .route("/healthz", get("ok\n"))
+            .route("/healthz", get(http::healthz))
             .route("/readyz", get(http::readyz))
             .with_state(self.clone())
     }

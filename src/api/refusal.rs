@@ -8,7 +8,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::model::{Code, Error, a2a::DOMAIN, json};
+use crate::model::{
+    Code, Error,
+    a2a::{DOMAIN, Fault},
+    json,
+};
 
 /// An error as a `google.rpc.Status`.
 pub struct Refusal(pub Error);
@@ -41,13 +45,13 @@ impl From<Error> for Refusal {
 
 impl Refusal {
     pub fn details(&self) -> Value {
-        let info = json!({"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": self.0.code.in_a2a().reason, "domain": DOMAIN});
+        let info = json!({"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": Fault::of(self.0.code).reason, "domain": DOMAIN});
         let wait = |ms| json!({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": format!("{}s", f64::from(ms) / 1e3)});
         [info].into_iter().chain(self.0.retry_after_ms.map(wait)).collect()
     }
 
     pub fn body(&self) -> String {
-        let fault = self.0.code.in_a2a();
+        let fault = Fault::of(self.0.code);
         let error =
             Status { code: fault.http, status: fault.status.0, message: &self.0.message, details: self.details() };
         json::encode(&Body { error })
@@ -56,7 +60,7 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        refuse(&self.0, self.0.code.in_a2a().http, self.body())
+        refuse(&self.0, Fault::of(self.0.code).http, self.body())
     }
 }
 
@@ -68,7 +72,7 @@ impl From<Error> for HttpError {
 
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
-        refuse(&self.0, self.0.code.in_a2a().http, json::encode(&self.0))
+        refuse(&self.0, Fault::of(self.0.code).http, json::encode(&self.0))
     }
 }
 

@@ -52,7 +52,7 @@ impl Tls {
         let mut known = read(&paths).await?;
         let tls = Self(Arc::new(acceptor(&known)?.into()));
         let current = tls.0.clone();
-        tokio::spawn(async move {
+        crate::background::spawn("certificate reload", async move {
             let mut ticker = every(CHECK);
             loop {
                 ticker.tick().await;

@@ -13,19 +13,22 @@ use foldhash::{HashMap, HashSet};
 use futures_util::{FutureExt, future::OptionFuture};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use crate::{
+    background,
     directory::{self, Directory, Presence},
     mesh::{Mesh, Method},
     model::{Address, AgentKey, Result, message::MessageNumber},
     queue::{Batcher, Job, every},
-    socket::text_frame,
     store::Store,
 };
 
 /// How many messages may be delivered and not yet confirmed.
 const WINDOW: usize = 1000;
 const PAGE_BYTES: usize = 4 << 20;
+/// Pages are in memory before any sink is charged for them.
+const PAGES_AT_ONCE: usize = 8;
 /// How long an empty delivery window is kept. It must outlast any announcement that is still on its way.
 const IDLE: Duration = Duration::from_mins(2);
 const TICK: Duration = Duration::from_millis(250);
@@ -52,9 +55,14 @@ struct Arrival(Arc<Presence>);
 
 impl Job for Arrival {}
 
+struct Delivered {
+    at: Instant,
+    bytes: usize,
+}
+
 struct DeliveryWindow {
-    /// Delivered and not confirmed, and when.
-    out: BTreeMap<MessageNumber, Instant>,
+    /// Delivered and not confirmed.
+    out: BTreeMap<MessageNumber, Delivered>,
     /// Whether the store may hold messages that are not out.
     behind: bool,
     /// The highest message that was read from the store. An announcement of one up to it may be stale.
@@ -72,6 +80,7 @@ pub(super) struct DeliveryWindows {
     windows: Mutex<HashMap<Address, DeliveryWindow>>,
     notices: Batcher<Address, Notice, ()>,
     arrivals: Batcher<(), Arrival, ()>,
+    page_reads: Semaphore,
 }
 
 impl DeliveryWindows {
@@ -82,7 +91,16 @@ impl DeliveryWindows {
         redeliver_after: Duration,
     ) -> Arc<Self> {
         let (windows, notices, arrivals) = Default::default();
-        let windows = Arc::new(Self { mesh, store, directory, redeliver_after, windows, notices, arrivals });
+        let windows = Arc::new(Self {
+            mesh,
+            store,
+            directory,
+            redeliver_after,
+            windows,
+            notices,
+            arrivals,
+            page_reads: Semaphore::new(PAGES_AT_ONCE),
+        });
         let this = windows.clone();
         windows.mesh.serve(Method::Mail, move |_, (address, notice), reply| reply.later(this.take(address, notice)));
         let this = windows.clone();
@@ -98,7 +116,7 @@ impl DeliveryWindows {
                 this.look_for_mail(next);
             }
         });
-        tokio::spawn(windows.clone().keep_delivering());
+        background::spawn("mail redelivery", windows.clone().keep_delivering());
         windows
     }
 
@@ -117,10 +135,17 @@ impl DeliveryWindows {
         drop(self.arrivals.submit((), Arrival(presence), self, Self::look_for_all));
     }
 
+    /// Of the messages that are out at an address, those of at least `bytes`, and the others.
+    pub fn split_by_size(&self, address: Address, bytes: usize) -> (Vec<MessageNumber>, Vec<MessageNumber>) {
+        let windows = self.windows.lock();
+        let Some(DeliveryWindow { out, .. }) = windows.get(&address) else { return Default::default() };
+        out.keys().partition(|number| out[number].bytes >= bytes)
+    }
+
     /// One query says which of many agents have mail. If it fails, the leader's sweep makes up for it.
     async fn look_for_all(self: Arc<Self>, (): (), arrivals: Vec<Arrival>) -> Result<Vec<Result<()>>> {
         let keys: Vec<_> = arrivals.iter().map(|arrival| arrival.0.profile.key()).collect();
-        self.store.mailboxes(Some(&keys)).await?.iter().for_each(|mailbox| drop(self.notify(mailbox, Notice::Look)));
+        self.store.mailboxes(&keys).await?.iter().for_each(|mailbox| drop(self.notify(mailbox, Notice::Look)));
         Ok(Vec::new())
     }
 
@@ -136,10 +161,10 @@ impl DeliveryWindows {
             self.with_window(address, |window| (window.out, window.behind) = (BTreeMap::new(), true))
         })?;
         let Some(presence) = presence else { return Ok(done) };
-        let Some(connection) = &presence.connection else { return Ok(done) };
+        let Some(sink) = presence.connection.as_ref().map(|connection| &connection.sink) else { return Ok(done) };
         let deliver = |window: &mut DeliveryWindow, (id, frame): (MessageNumber, String)| {
-            connection.outbox.send_frames(text_frame(&frame));
-            window.out.insert(id, Instant::now());
+            sink.send_stored(&frame);
+            window.out.insert(id, Delivered { at: Instant::now(), bytes: frame.len() });
             self.directory.show_receiving(&presence);
         };
         self.with_window(address, |window| {
@@ -149,9 +174,8 @@ impl DeliveryWindows {
                     Notice::Confirmed(ids) => ids.iter().for_each(|id| _ = window.out.remove(id)),
                     Notice::Posted(all) => {
                         for Pushed { socket, message } in all {
-                            window.behind |= window.senders.insert(socket)
-                                || window.out.len() >= WINDOW
-                                || !connection.outbox.has_room();
+                            window.behind |=
+                                window.senders.insert(socket) || window.out.len() >= WINDOW || sink.credit() == 0;
                             match message {
                                 Some((id, _)) if window.out.contains_key(&id) => {}
                                 Some(message) if !window.behind && message.0 > window.read_up_to => {
@@ -163,19 +187,21 @@ impl DeliveryWindows {
                     }
                 }
             }
-            if connection.outbox.backlog() == 0 && window.is_overdue(self.redeliver_after) {
+            if sink.is_drained() && window.is_overdue(self.redeliver_after) {
                 (window.out, window.behind) = (BTreeMap::new(), true);
             }
         });
-        while connection.outbox.has_room()
+        while self.with_window(address, |window| window.behind)
+            && let Ok(_turn) = self.page_reads.acquire().await
+            && let bytes @ 1.. = sink.credit().min(PAGE_BYTES)
             && let Some(out) = self.with_window(address, DeliveryWindow::begin_reading)
         {
             let room = WINDOW - out.len();
-            let page = self.store.messages(&presence.profile.key(), &out, room, PAGE_BYTES).await;
+            let page = self.store.messages(&presence.profile.key(), &out, room, bytes).await;
             self.with_window(address, |window| {
                 // A page that is full may have more behind it.
                 let is_all = |page: &Vec<(MessageNumber, String)>| {
-                    page.len() < room && page.iter().map(|(_, frame)| frame.len()).sum::<usize>() < PAGE_BYTES
+                    page.len() < room && page.iter().map(|(_, frame)| frame.len()).sum::<usize>() < bytes
                 };
                 window.behind |= !page.as_ref().is_ok_and(is_all);
                 for message in page? {
@@ -227,7 +253,7 @@ impl DeliveryWindow {
     }
 
     fn is_overdue(&self, after: Duration) -> bool {
-        self.out.first_key_value().is_some_and(|(_, delivered)| delivered.elapsed() > after)
+        self.out.first_key_value().is_some_and(|(_, delivered)| delivered.at.elapsed() > after)
     }
 
     /// If the store should be read now, the messages to leave out.

@@ -8,19 +8,26 @@ use futures_util::{
     future::{BoxFuture, Shared},
 };
 
-use super::delivery_window::{DeliveryWindows, Notice, Pushed};
+use super::{
+    delivery_window::{DeliveryWindows, Notice, Pushed},
+    message_ids::MessageIds,
+};
 use crate::{
-    access::Access,
-    directory::Directory,
-    mesh::Mesh,
+    access::{Access, Action},
+    directory::{Directory, Presence},
+    mesh::{Mesh, Method},
     model::{
-        AgentKey, Code, IdempotencyKey, Result, Timestamp, UserId, frame, limits,
-        message::{MessageId, MessageNumber, MessageOutcome, StoredMessage},
+        Address, AgentId, AgentKey, Code, IdempotencyKey, MessageId, Result, Timestamp, UserId,
+        frame::{ErrorFrame, Frame, Undelivered},
+        json, limits,
+        message::{MessageNumber, MessageOutcome, MessageRef, StoredMessage},
         user::Identity,
     },
-    queue::{Batcher, CapacityLimiter, Job},
-    store::{MessageSelection, Store},
+    queue::{Amount, Batcher, CapacityLimiter, Counter, Job},
+    store::{BUCKET_BYTES, MessageSelection, Store},
 };
+
+const SWEPT_AT_ONCE: usize = 5000;
 
 #[derive(Debug, Clone, Copy)]
 pub struct MailSettings {
@@ -58,50 +65,127 @@ impl Job for Confirm {}
 
 pub struct Mailboxes {
     settings: MailSettings,
+    ids: MessageIds,
+    mesh: Arc<Mesh>,
     store: Arc<dyn Store>,
     directory: Arc<Directory>,
     access: Arc<Access>,
     windows: Arc<DeliveryWindows>,
-    posts: Batcher<(), Post, Posted>,
+    /// By sender, so that no user waits behind another's.
+    posts: Batcher<UserId, Post, Posted>,
     confirms: Batcher<(), Confirm, ()>,
-    room: CapacityLimiter<AgentKey>,
+    capacity: CapacityLimiter<AgentKey>,
+}
+
+impl Counter<AgentKey> for Mailboxes {
+    async fn count(&self, mailbox: &AgentKey) -> Result<Amount> {
+        self.store.mailbox_size(mailbox).await.map(|[items, bytes]| Amount { items, bytes })
+    }
+
+    async fn head(&self, mailbox: &AgentKey) -> Result<Option<u64>> {
+        Ok(self.store.mailbox_head(mailbox).await?.map(|number| number.0))
+    }
 }
 
 impl Mailboxes {
-    pub fn new(
+    pub async fn open(
         settings: MailSettings,
         mesh: Arc<Mesh>,
         store: Arc<dyn Store>,
         directory: Arc<Directory>,
         access: Arc<Access>,
-    ) -> Arc<Self> {
-        let windows = DeliveryWindows::new(mesh, store.clone(), directory.clone(), settings.redeliver_after);
-        let (room, (posts, confirms)) =
-            (CapacityLimiter::new([settings.limit, limits::MAILBOX_BYTES]), Default::default());
-        Arc::new(Self { settings, store, directory, access, windows, posts, confirms, room })
+    ) -> Result<Arc<Self>> {
+        let ids = MessageIds::load(&*store).await?;
+        let windows = DeliveryWindows::new(mesh.clone(), store.clone(), directory.clone(), settings.redeliver_after);
+        let capacity = CapacityLimiter::new(Amount { items: settings.limit, bytes: limits::MAILBOX_BYTES });
+        let (posts, confirms, agents) = (Batcher::default(), Batcher::default(), directory.clone());
+        mesh.serve(Method::Dropped, move |_, (address, notice): (Address, ErrorFrame), _| {
+            if let Some(sender) = agents.at(address) {
+                sender.connection.iter().for_each(|connection| connection.sink.send(Frame::Error(notice.clone())));
+            }
+        });
+        Ok(Arc::new(Self { settings, ids, mesh, store, directory, access, windows, posts, confirms, capacity }))
     }
 
     /// Messages are delivered in the order of these calls, whenever their answers are awaited.
-    pub fn post(self: &Arc<Self>, post: Post) -> impl Future<Output = Result<Posted>> + use<> {
-        self.posts.submit((), post, self, Self::post_all)
+    pub(super) fn post(self: &Arc<Self>, post: Post) -> impl Future<Output = Result<Posted>> + use<> {
+        self.posts.submit(post.sender.clone(), post, self, Self::post_all)
     }
 
-    pub fn confirm(self: &Arc<Self>, mailbox: AgentKey, id: MessageNumber) -> impl Future<Output = Result<()>> + use<> {
-        self.confirms.submit((), Confirm(mailbox, id), self, Self::confirm_all)
+    pub async fn confirm(self: &Arc<Self>, who: &Identity, agent: &AgentId, id: &MessageId) -> Result<()> {
+        let number = MessageIds::parse(id)?.number;
+        let mailbox = self.directory.find(who, Action::Represent, agent.as_str())?.profile.key();
+        self.confirms.submit((), Confirm(mailbox, number), self, Self::confirm_all).await
     }
 
     /// Delivers what has waited for an agent that has just registered here.
-    pub fn resume_agent(&self, presence: &Arc<crate::directory::Presence>) {
+    pub fn resume_agent(&self, presence: &Arc<Presence>) {
         self.windows.look_for_mail(presence.clone());
     }
 
-    pub async fn outcome(&self, who: &Identity, id: MessageId) -> Result<MessageOutcome> {
-        let now = Timestamp::now();
-        match self.store.message_outcome(id.message).await? {
+    pub async fn outcome(&self, who: &Identity, id: &MessageId) -> Result<MessageOutcome> {
+        let message = MessageIds::parse(id)?;
+        let unknown = || {
+            Code::UnknownMessage
+                .because(format!("`{id}` was never issued, is another user's, or is past the retention period"))
+        };
+        if !self.ids.was_issued(id, message) {
+            return Err(unknown());
+        }
+        match self.store.message_outcome(message.number).await? {
             Some((sender, outcome)) if self.access.may_read(Some(who), [&sender]) => Ok(outcome),
-            None if id.accepted_at > now.minus(self.settings.retention) => Ok(MessageOutcome::Confirmed),
-            _ => Err(Code::UnknownMessage
-                .because(format!("`{id}` is another user's message, or is past the retention period"))),
+            None if message.accepted_at > Timestamp::now().minus(self.settings.retention) => {
+                Ok(MessageOutcome::Confirmed)
+            }
+            _ => Err(unknown()),
+        }
+    }
+
+    /// An agent's client has closed its socket since a frame was too large, and the largest had `frame_bytes`. So that
+    /// one is too large whatever the limit, and if it is a durable message, it would block the mailbox for ever.
+    pub async fn drop_oversized(&self, presence: &Presence, frame_bytes: usize) -> Result<()> {
+        let mailbox = presence.profile.key();
+        let (oversized, others) = self.windows.split_by_size(presence.address, frame_bytes.max(BUCKET_BYTES + 1));
+        let reason = format!("the recipient's client takes no frame of {frame_bytes} bytes, and closed with 1009");
+        for number in oversized {
+            let Some((_, frame)) =
+                self.store.messages(&mailbox, &others, 1, 1).await?.pop().filter(|it| it.0 == number)
+            else {
+                continue;
+            };
+            self.drop_messages(MessageSelection::Large(number), &reason).await?;
+            drop(self.windows.notify(&mailbox, Notice::Confirmed(vec![number])));
+            if let Some((sender, _)) = self.store.message_outcome(number).await? {
+                self.tell_dropped(&sender, &frame, &reason);
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells the agent that sent a message, if it is online.
+    fn tell_dropped(&self, user: &UserId, frame: &str, reason: &str) {
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Names {
+            r#type: String,
+            from: String,
+            #[serde(alias = "target")]
+            to: String,
+            message_id: MessageId,
+        }
+        let Ok(Names { r#type, from, to, message_id }) = json::parse(frame, "") else { return };
+        let sender = self.directory.entry(&from).filter(|agent| agent.profile.owner == *user);
+        let names = Undelivered {
+            from: Some(from),
+            to: Some(to),
+            message_id: Some(message_id),
+            count: 1,
+            ..Undelivered::default()
+        };
+        let error = Code::TooLarge.because(format!("the durable message was dropped: {reason}"));
+        let notice = ErrorFrame { id: None, command: Some(r#type), error, undelivered: Some(names) };
+        for presence in sender.into_iter().flat_map(|sender| sender.presences) {
+            self.mesh.tell([presence.address.node], Method::Dropped, &(presence.address, &notice));
         }
     }
 
@@ -110,9 +194,14 @@ impl Mailboxes {
         self.drop_messages(MessageSelection::In(mailboxes), "the recipient was removed").await
     }
 
-    /// The leader's maintenance job: finds the mail that a failure has left behind.
-    pub async fn sweep(&self) -> Result<()> {
-        let mailboxes = self.store.mailboxes(None).await?;
+    /// The leader's maintenance job: finds the mail that a failure has left behind. Each call looks at the next
+    /// mailboxes, and `after` holds its place.
+    pub async fn sweep(&self, after: &mut Option<AgentKey>) -> Result<()> {
+        let mut mailboxes = self.store.mailboxes_after(after.as_ref(), SWEPT_AT_ONCE).await?;
+        if mailboxes.is_empty() && after.is_some() {
+            mailboxes = self.store.mailboxes_after(None, SWEPT_AT_ONCE).await?;
+        }
+        *after = mailboxes.last().cloned();
         mailboxes.iter().for_each(|mailbox| drop(self.windows.notify(mailbox, Notice::Look)));
         match &self.directory.gone(mailboxes).await?[..] {
             [] => Ok(()),
@@ -131,32 +220,36 @@ impl Mailboxes {
         self.store.drop_messages(which, reason, Timestamp::now() + self.settings.retention).await
     }
 
-    async fn post_all(self: Arc<Self>, (): (), posts: Vec<Post>) -> Result<Vec<Result<Posted>>> {
+    async fn post_all(self: Arc<Self>, _: UserId, posts: Vec<Post>) -> Result<Vec<Result<Posted>>> {
         let sizes: Vec<_> = posts.iter().map(|post| (&post.mailbox, post.frame.len())).collect();
-        let room = self.room.admit(&sizes, |mailbox| self.store.mailbox_size(mailbox));
-        let (first, fits) = tokio::try_join!(self.store.take_numbers(posts.len() as u64), room)?;
+        let fits = self.capacity.admit(&sizes, &*self).await?;
+        // What is refused costs no write.
+        let first = if fits.contains(&true) { self.store.take_numbers(posts.len() as u64).await? } else { 0 };
         let (accepted_at, sockets): (_, Vec<_>) = (Timestamp::now(), posts.iter().map(|post| post.socket).collect());
-        let message = |(Post { mailbox, sender, frame, key, .. }, id): (Post, MessageNumber)| StoredMessage {
-            key: key.map(|key| key.scoped(&sender, &mailbox)),
-            frame: frame::numbered(frame, MessageId { message: id, accepted_at }),
-            id,
-            mailbox,
-            sender,
-            accepted_at,
-        };
-        let messages: Vec<_> = posts.into_iter().zip((first..).map(MessageNumber)).map(message).collect();
+        let (mut messages, mut ids) = (Vec::new(), Vec::new());
+        for (Post { mailbox, sender, mut frame, key, .. }, number) in
+            posts.into_iter().zip((first..).map(MessageNumber))
+        {
+            let id = self.ids.format(MessageRef { number, accepted_at });
+            frame.pop();
+            frame += &format!(r#","messageId":"{id}"}}"#);
+            let key = key.map(|key| key.scoped(&sender, &mailbox));
+            messages.push(StoredMessage { key, frame, id: number, mailbox, sender, accepted_at });
+            ids.push(id);
+        }
         let fitting: Vec<_> =
             messages.iter().zip(&fits).filter_map(|(message, fits)| fits.then_some(message)).collect();
         let mut added = self.store.add_messages(&fitting).await?.into_iter();
 
         let (mut pushes, mut outcomes) = (HashMap::<AgentKey, Vec<Pushed>>::default(), Vec::new());
-        for ((message, fits), socket) in messages.into_iter().zip(fits).zip(sockets) {
+        for (((message, fits), socket), id) in messages.into_iter().zip(fits).zip(sockets).zip(ids) {
             let added = fits && added.next() == Some(true);
-            let id =
-                if added { Ok(MessageId { message: message.id, accepted_at }) } else { self.earlier(&message).await };
-            // For a duplicate the recipient's node looks in the store, since the first may never have been announced.
-            let pushed = Pushed { socket, message: added.then_some((message.id, message.frame)) };
-            pushes.entry(message.mailbox.clone()).or_default().push(pushed);
+            let id = if added { Ok(id) } else { self.earlier(&message).await };
+            if id.is_ok() {
+                // For a duplicate the recipient's node looks in the store, since the first may never have been announced.
+                let pushed = Pushed { socket, message: added.then_some((message.id, message.frame)) };
+                pushes.entry(message.mailbox.clone()).or_default().push(pushed);
+            }
             outcomes.push(id.map(|id| (message.mailbox, id, !added)));
         }
         let offer = |(mailbox, pushed)| {
@@ -174,7 +267,9 @@ impl Mailboxes {
             Some(key) => self.store.message_with_key(key).await?,
             None => None,
         };
-        earlier.ok_or_else(|| Code::RecipientBusy.because(format!("the mailbox of `{}` is full", message.mailbox.id)))
+        earlier
+            .map(|earlier| self.ids.format(earlier))
+            .ok_or_else(|| Code::RecipientBusy.because(format!("the mailbox of `{}` is full", message.mailbox.id)))
     }
 
     async fn confirm_all(self: Arc<Self>, (): (), confirms: Vec<Confirm>) -> Result<Vec<Result<()>>> {

@@ -1,8 +1,22 @@
-//! The Message Bridge: live messages straight to a socket, and durable ones through a mailbox.
+//! The Message Bridge. [`Messaging`] takes every message: live, durable, or to a topic.
+//!
+//! A live message goes from `send` through the mesh to `deliver`, which offers it to the recipient's sink. Word of what
+//! became of it returns through `outcomes` to the `ledger`, which answers its sender. A durable one goes to a `mailbox`.
 
+mod advice;
+mod deliver;
 mod delivery_window;
-mod live;
+mod envelope;
+mod ledger;
 mod mailbox;
+mod message;
+mod message_ids;
+mod outcomes;
+mod send;
+mod sender;
+mod subscriptions;
 
-pub use live::{Bundle, Live};
-pub use mailbox::{MailSettings, Mailboxes, Post};
+pub use mailbox::{MailSettings, Mailboxes};
+pub use message::{Destination, Message};
+pub use send::Messaging;
+pub use sender::Sender;

@@ -1,5 +1,8 @@
 //! `a2a-router connect`.
 
+use std::sync::Arc;
+
+use a2a_router_client::{Client, Event};
 use anyhow::bail;
 use clap::Args;
 
@@ -8,9 +11,9 @@ use super::{
     serve::stop_signal,
 };
 use crate::{
-    client::Client,
-    model::{AgentId, a2a::Card, agent::AgentSpec},
-    outbound::a2a::{Remote, fetch_card, relay},
+    model::{AgentId, a2a::Card},
+    outbound::a2a::{Remote, fetch_card},
+    relay::Relay,
 };
 
 #[derive(Args)]
@@ -29,10 +32,20 @@ impl Connect {
         let Self { agent_url, id, router } = self;
         let (token, card) = (router.token()?, fetch_card(&outbound(), &agent_url).await?);
         let remote = Remote::new(outbound(), &Card::parse(&card)?)?;
-        let (client, events) = Client::connect(&router.urls(), token).await?;
-        client.start(AgentSpec::from_card(id.clone(), &card)?).await?;
+        let (client, mut events) = Client::connect(&router.urls(), token).await?;
+        client.start(Card::describe_agent(id.clone(), &card)?).await?;
         tracing::info!("`{id}` is online; it relays to {agent_url} until Ctrl-C");
-        match stop_signal()?.run_until_cancelled(relay(client, events, |_| Ok(remote.clone()), || false)).await {
+        let relay = Relay::new(id.clone(), Arc::new(client), remote);
+        let relaying = async {
+            while relay.is_running()
+                && let Some(event) = events.recv().await
+            {
+                if let Event::Frame(frame) = event {
+                    relay.take(frame);
+                }
+            }
+        };
+        match stop_signal()?.run_until_cancelled(relaying).await {
             Some(()) => bail!("`{id}` was stopped, removed or started elsewhere, or the token no longer works"),
             None => Ok(()),
         }

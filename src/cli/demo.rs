@@ -2,32 +2,44 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use a2a_router_client::{Client, Event};
+use serde_json::json;
 
 use crate::{
     access::DEMO_TOKEN,
-    client::{Client, Event, Frame},
-    model::{Result, excerpt},
+    model::{
+        AgentId, MessageId, Result,
+        agent::AgentSpec,
+        command::{Direct, MessageAck, ProcessingFinish},
+        excerpt,
+        frame::Frame,
+        json::Json,
+    },
 };
 
-fn agents() -> [Value; 2] {
+fn agents() -> [AgentSpec; 2] {
+    let agent = |id: &str, name: &str, description: &str, instruction: &str, delay_ms| AgentSpec {
+        description: Some(description.to_owned()),
+        instruction: Some(instruction.to_owned()),
+        delay_ms: Some(delay_ms),
+        ephemeral: Some(true),
+        ..AgentSpec::named(id.parse().expect("an id"), name.to_owned())
+    };
     [
-        json!({
-            "id": "agent-backend",
-            "name": "Agente Backend (demo)",
-            "description": "Especialista en APIs, base de datos y seguridad.",
-            "instruction": "Resuelve solo temas backend y pide apoyo si sale de tu area.",
-            "delayMs": 1500,
-            "ephemeral": true,
-        }),
-        json!({
-            "id": "agent-frontend",
-            "name": "Agente Frontend (demo)",
-            "description": "Especialista en Angular, UI y experiencia de usuario.",
-            "instruction": "Resuelve solo temas frontend y visuales.",
-            "delayMs": 1200,
-            "ephemeral": true,
-        }),
+        agent(
+            "agent-backend",
+            "Agente Backend (demo)",
+            "Especialista en APIs, base de datos y seguridad.",
+            "Resuelve solo temas backend y pide apoyo si sale de tu area.",
+            1500,
+        ),
+        agent(
+            "agent-frontend",
+            "Agente Frontend (demo)",
+            "Especialista en Angular, UI y experiencia de usuario.",
+            "Resuelve solo temas frontend y visuales.",
+            1200,
+        ),
     ]
 }
 
@@ -51,22 +63,37 @@ async fn serve(router: String) -> Result<()> {
 }
 
 async fn answer(client: Client, frame: Frame) -> Result<()> {
-    let me = frame.get("target").unwrap_or(&frame["to"]);
-    if frame.get("messageId").is_some() {
-        client.call(json!({"type": "a2a.message.ack", "target": me, "messageId": frame["messageId"]})).await?;
+    let (canned, mark) =
+        (|text: &str| format!("[demo] Received: {}", excerpt(text, 200)), Json::of(&json!({"demo": true})));
+    match frame {
+        Frame::TaskStart(task) => {
+            delay(&task.target).await;
+            let result = Some(Json::of(&canned(&task.task)));
+            client
+                .call(ProcessingFinish { task_id: Some(task.task_id), result, ..ProcessingFinish::new(task.target) })
+                .await?;
+        }
+        Frame::Direct(message) => {
+            confirm(&client, &message.to, message.message_id).await?;
+            // Not to another demo's answer, or the two would never stop.
+            if message.data.as_ref() != Some(&mark) {
+                delay(&message.to).await;
+                let answer = Direct::new(&message.to, &message.from, &canned(&message.text));
+                client.call(Direct { data: Some(mark.into()), ..answer }).await?;
+            }
+        }
+        Frame::Resource(resource) => confirm(&client, &resource.target, resource.message_id).await?,
+        _ => {}
     }
-    let canned = |field: &str| format!("[demo] Received: {}", excerpt(frame[field].as_str().unwrap_or_default(), 200));
-    let answer = match frame["type"].as_str() {
-        Some("a2a.processing.start") => {
-            json!({"type": "a2a.processing.finish", "target": me, "taskId": frame["taskId"], "result": canned("task")})
-        }
-        // Not to another demo's answer, or the two would never stop.
-        Some("a2a.message.direct") if frame["data"]["demo"] != true => {
-            json!({"type": "a2a.message.direct", "from": me, "to": frame["from"], "text": canned("text"), "data": {"demo": true}})
-        }
-        _ => return Ok(()),
-    };
-    let delay = agents().iter().find(|agent| agent["id"] == *me).and_then(|agent| agent["delayMs"].as_u64());
-    tokio::time::sleep(Duration::from_millis(delay.unwrap_or(0))).await;
-    client.call(answer).await.map(drop)
+    Ok(())
+}
+
+async fn confirm(client: &Client, agent: &AgentId, durable: Option<MessageId>) -> Result<()> {
+    let Some(message_id) = durable else { return Ok(()) };
+    client.call(MessageAck { target: agent.clone(), message_id }).await.map(drop)
+}
+
+async fn delay(id: &AgentId) {
+    let delay = agents().into_iter().find(|agent| agent.id == *id).and_then(|agent| agent.delay_ms);
+    tokio::time::sleep(Duration::from_millis(delay.unwrap_or(0).into())).await;
 }

@@ -22,6 +22,7 @@ impl Dev {
         let data = self.settings.store.data.folder()?;
         let node = Node::open(self.settings, Mode::Dev).await?;
         let (api, stop) = (&node.api.settings, stop_signal()?);
+        let demo_url = self.demo.then(|| node.open_own_url()).transpose()?;
         node.run(&stop, || {
             println!("a2a-router {} is ready. Ctrl-C stops it.\n", env!("CARGO_PKG_VERSION"));
             println!("  Console    {}", api.url("/#demo"));
@@ -33,11 +34,11 @@ impl Dev {
             println!("  MCP        {}", api.url("/mcp"));
             println!("  Manifest   {}", api.url("/api/agent/manifest"));
             println!("  Data       {}\n", data.display());
-            if self.demo {
+            if let Some(url) = demo_url {
                 println!(
                     "The demo agents agent-backend and agent-frontend answer messages and tasks with canned text.\n"
                 );
-                tokio::spawn(stop.clone().run_until_cancelled_owned(demo::run(node.own_url())));
+                tokio::spawn(stop.clone().run_until_cancelled_owned(demo::run(url)));
             }
         })
         .await;

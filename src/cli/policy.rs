@@ -97,8 +97,7 @@ impl Check {
             who.as_ref().map(|who| &who.user).filter(|_| action == access::Action::Register)
         };
         let unstored = owner.map(|owner| Target { kind, id, owner, private: false, has_credentials: false });
-        let target =
-            item.as_ref().map(Item::target).or(unstored).ok_or_else(|| crate::model::Error::unknown(kind, id))?;
+        let target = item.as_ref().map(Item::target).or(unstored).ok_or_else(|| kind.unknown(id))?;
         let authorization = policies.rule(who.as_ref(), action, &target);
         let why = format!("{} `{id}` {}", kind.noun(), access::explain(&authorization));
         match admin.json {

@@ -1,5 +1,6 @@
 //! `a2a-router task`.
 
+use a2a_router_client::Client;
 use clap::{Args, Subcommand};
 use futures_util::{StreamExt, stream};
 use serde_json::json;
@@ -8,12 +9,9 @@ use super::{
     remote::{Router, print_table},
     send::print_events,
 };
-use crate::{
-    client::Client,
-    model::{
-        a2a::{self, Operation, StreamEvent, TaskPage, text_of},
-        json::{self, Json},
-    },
+use crate::model::{
+    a2a::{self, Operation, StreamEvent, TaskPage, text_of},
+    json::{self, Json},
 };
 
 #[derive(Args)]

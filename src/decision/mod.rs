@@ -26,6 +26,7 @@ use worker::RankingWorker;
 
 use crate::{
     access::Access,
+    background,
     directory::{Directory, Entry},
     embedding::Source,
     mesh::{self, Mesh, Method},
@@ -86,14 +87,20 @@ impl Decision {
         });
         let this = decision.clone();
         decision.election.changes.add(move |_| this.worker.wake.notify_one());
-        tokio::spawn(decision.clone().keep_ready());
+        background::spawn("ranking index", decision.clone().keep_ready());
         decision
     }
 
     /// Gets the model in the background. Until it is there, ranking is by keywords.
     pub fn use_model(&self, source: Source) {
         let worker = self.worker.clone();
-        tokio::spawn(async move { worker.fetch(source).await });
+        background::spawn("model download", async move { worker.fetch(source).await });
+    }
+
+    /// Whether `who` may ask for advice.
+    pub fn check_advice(&self, who: &Identity) -> Result<()> {
+        self.access.check(who, crate::access::Action::Call, &self.entry.profile)?;
+        self.access.charge_task(who, self.entry.profile.id())
     }
 
     pub async fn advise(&self, asker: &Identity, project: String, limit: Option<usize>) -> Result<Advice> {

@@ -163,6 +163,11 @@ impl Directory {
         self.table.read().addresses.get(&address).cloned()
     }
 
+    /// `None` unless the agent is at exactly one address.
+    pub fn only_presence(&self, id: &str) -> Option<Arc<Presence>> {
+        self.table.read().only_presences.get(id).cloned()
+    }
+
     /// Whether a later registration has displaced the one that had this address, generation and id.
     pub fn is_superseded(&self, address: Address, generation: u64, id: &[u8]) -> bool {
         let table = self.table.read();

@@ -16,8 +16,9 @@ use crate::{
     model::{
         Address, AgentId, TaskId,
         agent::{Activity, Profile},
+        user::Identity,
     },
-    socket::Outbox,
+    sink::Sink,
 };
 
 /// What a node states about an address that it owns.
@@ -32,11 +33,17 @@ pub struct Registration {
 
 /// What only the owning node has.
 pub struct LocalConnection {
-    pub outbox: Arc<Outbox>,
-    /// The socket's user.
-    pub who: Option<Arc<crate::model::user::Identity>>,
+    pub sink: Arc<dyn Sink>,
+    /// Its user.
+    pub who: Arc<Identity>,
     /// The tasks that the agent was working on when it registered, less those that turn out to be of an old attempt.
     pub running: Mutex<BTreeSet<TaskId>>,
+}
+
+impl LocalConnection {
+    pub fn new(sink: Arc<dyn Sink>, who: Arc<Identity>, running: Vec<TaskId>) -> Self {
+        Self { sink, who, running: Mutex::new(running.into_iter().collect()) }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default)]

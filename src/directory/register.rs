@@ -17,12 +17,12 @@ use crate::{
         agent::{AgentSpec, Profile},
         audit::AuditEvent,
         catalog::Kind,
-        frame::Frame,
+        frame::{AgentNotice, Frame},
         limits,
         user::Identity,
     },
     queue::{AbsenceTimer, Job},
-    socket::Outbox,
+    sink::Sink,
 };
 
 /// After this, the client may have given up and registered elsewhere.
@@ -42,16 +42,12 @@ impl Job for Arc<Profile> {
 
 impl Directory {
     /// By the time that this returns, every node knows the new address.
-    pub async fn start(
-        self: &Arc<Self>,
-        owner: &UserId,
-        agent: AgentSpec,
-        connection: LocalConnection,
-    ) -> Result<Arc<Presence>> {
+    pub async fn start(self: &Arc<Self>, agent: AgentSpec, connection: LocalConnection) -> Result<Arc<Presence>> {
         check(&agent)?;
         if connection.running.lock().len() > limits::RUNNING_TASKS {
             return Err(Code::TooLarge.because(format!("`running` lists more than {} tasks", limits::RUNNING_TASKS)));
         }
+        let owner = &connection.who.user.clone();
         let (place, asked) = (self.reserve(owner, &agent.id)?, Instant::now());
         while !self.mesh.bus_works() {
             if asked.elapsed() > CLUSTER_WAIT {
@@ -60,13 +56,13 @@ impl Directory {
             sleep(Duration::from_millis(50)).await;
         }
         let generation = self.generation_requests.submit((), GenerationRequest, self, Self::take_generations).await?;
-        if !self.is_still_wanted(&agent.id, asked, &connection.outbox).await {
+        if !self.is_still_wanted(&agent.id, asked, &*connection.sink).await {
             return Err(Error::unavailable("the registration was held up; send it again"));
         }
         let claim = Arc::new(Profile::new(agent, owner.clone(), generation));
         let stored = self.claim(&claim).await?;
         drop(place);
-        let presence = self.connection(claim, &stored, connection);
+        let presence = self.put_online(claim, &stored, connection);
         self.announce(Announcement::Up(presence.clone())).await;
         Ok(presence)
     }
@@ -134,16 +130,16 @@ impl Directory {
     }
 
     /// A start that was held up must not take the agent back from wherever it has gone since.
-    async fn is_still_wanted(&self, id: &AgentId, asked: Instant, outbox: &Arc<Outbox>) -> bool {
+    async fn is_still_wanted(&self, id: &AgentId, asked: Instant, sink: &dyn Sink) -> bool {
         let late = asked.elapsed() > STALE_START;
         let overtaken = || self.entry(id.as_str()).is_some_and(|entry| entry.learned > asked);
         if self.mesh.was_paused() || (late && overtaken()) {
-            return timeout(CLUSTER_WAIT, outbox.read_by_client()).await == Ok(true);
+            return timeout(CLUSTER_WAIT, sink.confirm_read()).await == Ok(true);
         }
-        !late || outbox.is_open()
+        !late || sink.is_open()
     }
 
-    fn connection(
+    fn put_online(
         self: &Arc<Self>,
         claim: Arc<Profile>,
         stored: &Arc<Profile>,
@@ -164,7 +160,7 @@ impl Directory {
         self.change(|table| {
             // A socket that starts its own agent again has not been displaced by anyone.
             let entry = table.agents.get(presence.id());
-            let own = entry.and_then(|entry| entry.presences.iter().find(|old| same_socket(old, &presence)));
+            let own = entry.and_then(|entry| entry.presences.iter().find(|old| same_sink(old, &presence)));
             if let Some(old) = own.cloned() {
                 old.end_quietly();
                 table.remove_presence(old.address);
@@ -183,9 +179,9 @@ impl Directory {
     }
 
     /// Takes an agent offline, wherever it is. `by` is the socket that asks.
-    pub async fn stop(&self, agent: &Entry, by: &Outbox) -> Result<()> {
+    pub async fn stop(&self, agent: &Entry, by: &dyn Sink) -> Result<()> {
         let stop = |presence: &Arc<Presence>| {
-            let call = Update::Stop { address: presence.address, by: by.id };
+            let call = Update::Stop { address: presence.address, by: by.id() };
             self.mesh.call::<_, ()>(presence.address.node, Method::Directory, &call)
         };
         try_join_all(agent.presences.iter().map(stop)).await.map(drop)
@@ -194,9 +190,9 @@ impl Directory {
     pub(super) fn stop_here(self: &Arc<Self>, address: Address, by: u64) -> impl Future<Output = Result<()>> + use<> {
         let presence = self.at(address);
         if let Some(presence) = &presence
-            && let Some(connection) = presence.connection.as_ref().filter(|connection| connection.outbox.id != by)
+            && let Some(connection) = presence.connection.as_ref().filter(|connection| connection.sink.id() != by)
         {
-            connection.outbox.send(&Frame::Stopped { target: presence.id() });
+            connection.sink.send(Frame::Stopped(AgentNotice { target: presence.id().clone() }));
         }
         let heard = self.withdraw(presence.as_slice());
         async {
@@ -240,16 +236,16 @@ impl Directory {
     pub(super) fn on_local_down(self: &Arc<Self>, presence: &Presence) {
         let Some(connection) = &presence.connection else { return };
         if !presence.ended_quietly() {
-            let target = presence.id();
+            let notice = AgentNotice { target: presence.id().clone() };
             let replaced = self.entry_of(&presence.profile.key()).is_some();
-            connection.outbox.send(&if replaced { Frame::Replaced { target } } else { Frame::Stopped { target } });
+            connection.sink.send(if replaced { Frame::Replaced(notice) } else { Frame::Stopped(notice) });
         }
         drop(self.announce(Announcement::Down(presence.address)));
     }
 }
 
-fn same_socket(one: &Presence, other: &Presence) -> bool {
-    one.connection.as_ref().zip(other.connection.as_ref()).is_some_and(|(one, other)| one.outbox.id == other.outbox.id)
+fn same_sink(one: &Presence, other: &Presence) -> bool {
+    one.connection.as_ref().zip(other.connection.as_ref()).is_some_and(|(one, other)| one.sink.id() == other.sink.id())
 }
 
 fn check(agent: &AgentSpec) -> Result<()> {

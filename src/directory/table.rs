@@ -28,6 +28,8 @@ pub struct Entry {
 pub(super) struct Table {
     pub agents: BTreeMap<AgentId, Entry>,
     pub addresses: HashMap<Address, Arc<Presence>>,
+    /// For the agents with just one, so that a message finds it in one step.
+    pub only_presences: HashMap<AgentId, Arc<Presence>>,
     pub online: BTreeSet<AgentId>,
     pub by_owner: HashMap<UserId, Owned>,
     pub private: HashSet<AgentId>,
@@ -127,6 +129,9 @@ impl Table {
         } else if agent.ephemeral == Some(true) {
             self.ephemeral_down.insert(id.clone());
         }
+        if let [only] = &entry.presences[..] {
+            self.only_presences.insert(id.clone(), only.clone());
+        }
         if agent.is_private() {
             self.private.insert(id.clone());
         }
@@ -143,6 +148,7 @@ impl Table {
             }
         }
         self.online.remove(id);
+        self.only_presences.remove(id);
         self.private.remove(id);
         self.ephemeral_down.remove(id);
         self.remote_down.remove(id);

@@ -12,8 +12,8 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use crate::model::NodeId;
 
-/// The format of batches that this build writes.
-pub const FORMAT: u8 = 1;
+/// The format of batches that this build writes and reads.
+pub const FORMAT: u8 = 2;
 const HEADER_BYTES: usize = 48;
 const BATCH_BYTES: usize = 256 << 10;
 const PRESSING_BYTES: u64 = 16 << 10;
@@ -48,8 +48,8 @@ impl Header {
 
     /// Leaves the payload in `batch`. `None` means a format that this build cannot read.
     pub fn read(batch: &mut Bytes) -> Option<Self> {
-        let &[_format, readable_by, length, up, has_gap, ..] = batch.first_chunk::<8>()?;
-        if readable_by > FORMAT || !(HEADER_BYTES..=batch.len()).contains(&length.into()) {
+        let &[format, readable_by, length, up, has_gap, ..] = batch.first_chunk::<8>()?;
+        if !(readable_by..=format).contains(&FORMAT) || !(HEADER_BYTES..=batch.len()).contains(&length.into()) {
             return None;
         }
         let mut fields = &batch[8..];
@@ -122,11 +122,6 @@ impl Link {
 
     pub fn since_heard(&self) -> Duration {
         self.since_heard
-    }
-
-    /// How long bytes have waited with none confirmed.
-    pub fn since_progress(&self) -> Duration {
-        self.since_progress
     }
 
     /// Whether so much waits to be sent or confirmed that the next batch should not wait for company.

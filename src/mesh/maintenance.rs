@@ -10,7 +10,11 @@ use super::{
     link::SILENCE,
     peer::{BACKLOG_RESET, Urgency},
 };
-use crate::{model::Result, queue::every, socket};
+use crate::{
+    background,
+    model::Result,
+    queue::{coalesce, every},
+};
 
 const TICK: Duration = Duration::from_millis(100);
 const PAUSE: Duration = Duration::from_secs(1);
@@ -25,14 +29,14 @@ impl Mesh {
         self.cluster.listen(Arc::new(move |batch| mesh.receive(batch))).await?;
         self.call_roll().await?;
         let mesh = self.clone();
-        tokio::spawn(async move {
+        background::spawn("node discovery", async move {
             let mut ticker = every(ROLL_CALL);
             while !mesh.leaving.load(Ordering::Relaxed) {
-                _ = mesh.call_roll().await;
+                background::report(mesh.call_roll().await);
                 ticker.tick().await;
             }
         });
-        tokio::spawn(self.clone().keep_time());
+        background::spawn("link timers", self.clone().keep_time());
         Ok(())
     }
 
@@ -76,6 +80,7 @@ impl Mesh {
             for peer in peers {
                 let mut reader = peer.inbound.lock();
                 let mut state = peer.state.lock();
+                state.tick();
                 let lost = state.link.tick(TICK, self.bus_works(), self.bus_timeout)
                     || (state.link.backlog() > BACKLOG_RESET && state.link.give_up());
                 let orphans = lost.then(|| state.orphans());
@@ -86,7 +91,7 @@ impl Mesh {
                 drop(state);
                 if let Some(orphans) = orphans {
                     tracing::warn!("lost contact with node {}", peer.id);
-                    socket::coalesce(|| self.ended(&peer, &mut reader, orphans));
+                    coalesce(|| self.ended(&peer, &mut reader, orphans));
                 } else if forgotten {
                     self.peers.write().remove(&peer.id);
                     peer.retire();

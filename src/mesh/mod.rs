@@ -19,23 +19,27 @@ use std::{
 use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
-pub use peer::Answered;
-use peer::{Peer, Urgency};
+use peer::Peer;
+pub use peer::{Answered, Urgency};
 pub use record::Method;
 use record::{Reader, Record};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::oneshot;
 
 use crate::{
+    background,
+    budget::{Pool, Share},
     cluster::Cluster,
     model::{Error, NodeId, Result, json},
-    queue::Listeners,
-    socket,
+    queue::{Listeners, coalesce},
 };
 
 /// What all peers together may have unconfirmed towards one node. Redis drops a subscriber whose buffer stays
 /// over 8 MB.
 const SHARED_WINDOW: usize = 6 << 20;
+
+/// What it takes to await an answer.
+const BARRIER_BYTES: usize = 128;
 
 /// How long a change waits for the other nodes to hear of it.
 pub const CLUSTER_WAIT: Duration = Duration::from_secs(5);
@@ -57,6 +61,7 @@ pub struct Mesh {
     peers: RwLock<HashMap<NodeId, Arc<Peer>>>,
     handlers: [OnceLock<Handler>; record::METHODS],
     leaving: AtomicBool,
+    has_met_other_format: AtomicBool,
     /// The last tick, and the last one that came late.
     ticks: Mutex<(Instant, Option<Instant>)>,
     pub events: Listeners<PeerEvent>,
@@ -68,7 +73,7 @@ pub struct Reply(Route);
 enum Route {
     Nowhere,
     Local(Answered),
-    Remote { peer: Arc<Peer>, epoch: u64, ticket: u64, urgency: Urgency },
+    Remote { peer: Arc<Peer>, epoch: u64, ticket: u64 },
 }
 
 impl Reply {
@@ -76,7 +81,7 @@ impl Reply {
         match self.0 {
             Route::Nowhere => {}
             Route::Local(answered) => answered(result.map(Bytes::copy_from_slice)),
-            Route::Remote { peer, epoch, ticket, urgency } => peer.answer(epoch, ticket, result, urgency),
+            Route::Remote { peer, epoch, ticket } => peer.answer(epoch, ticket, result),
         }
     }
 
@@ -106,6 +111,7 @@ impl Mesh {
             peers,
             handlers,
             leaving,
+            has_met_other_format: false.into(),
             events,
         })
     }
@@ -130,11 +136,6 @@ impl Mesh {
     /// The bytes that other nodes have yet to confirm.
     pub fn backlog(&self) -> usize {
         self.peers.read().values().map(|peer| peer.state.lock().link.backlog()).sum()
-    }
-
-    /// Whether whoever calls `node` at full speed should pause.
-    pub fn is_congested(&self, node: NodeId) -> bool {
-        self.peer(node).is_some_and(|peer| peer.is_congested())
     }
 
     /// Sets the handler of a method. It runs in line with the bus, so it must not block.
@@ -167,6 +168,30 @@ impl Mesh {
         } else if let Some(answered) = answered {
             answered(Err(peer::unreachable()));
         }
+    }
+
+    /// Like [`Self::call_bytes`] with no answer, but says at once if the node cannot be reached. While the link is
+    /// congested, the bytes count against `share` until the node has taken them.
+    #[inline]
+    pub fn send(
+        &self,
+        node: NodeId,
+        method: Method,
+        parts: &[&[u8]],
+        urgency: Urgency,
+        share: Option<&Arc<Share>>,
+    ) -> Result<()> {
+        if node == self.me {
+            self.call_bytes(node, method, parts, None);
+            return Ok(());
+        }
+        let peers = self.peers.read();
+        let peer = peers.get(&node).ok_or_else(peer::unreachable)?;
+        if let (true, Some(share)) = (peer.send(method, parts, urgency)?, share) {
+            let charge = share.charge(Pool::Bus, BARRIER_BYTES + parts.iter().map(|part| part.len()).sum::<usize>());
+            peer.call(Method::Barrier, &[], Some(Box::new(|_| drop(charge))));
+        }
+        Ok(())
     }
 
     /// The call is made at once, whether or not the answer is awaited.
@@ -208,7 +233,7 @@ impl Mesh {
             let mut peers = self.peers.write();
             let peer = peers.entry(node).or_insert_with(|| {
                 let peer = Peer::new(node);
-                tokio::spawn(peer.clone().publish(self.clone()));
+                background::spawn("bus publisher", peer.clone().publish(self.clone()));
                 peer
             });
             peer.clone()
@@ -222,10 +247,13 @@ impl Mesh {
     /// Takes a batch from the bus.
     fn receive(self: &Arc<Self>, mut batch: Bytes) {
         let Some(header) = link::Header::read(&mut batch) else {
-            return tracing::error!(
-                "a node on this bus writes a format newer than {}; upgrade this node",
-                link::FORMAT
-            );
+            if !self.has_met_other_format.swap(true, Ordering::Relaxed) {
+                tracing::error!(
+                    "a node on this bus does not use format {}; run one version on all nodes",
+                    link::FORMAT
+                );
+            }
+            return;
         };
         if self.leaving.load(Ordering::Relaxed) && !header.up {
             // The peer has heard our goodbye, and must not be greeted again.
@@ -246,7 +274,7 @@ impl Mesh {
         }
         let orphans = arrival.ended.then(|| state.orphans());
         drop(state);
-        socket::coalesce(|| {
+        coalesce(|| {
             if let Some(orphans) = orphans {
                 self.ended(&peer, &mut reader, orphans);
             }
@@ -267,13 +295,14 @@ impl Mesh {
             let Some(answered) = peer.state.lock().calls.remove(&ticket) else { return };
             return answered(if method == Method::Answer as u8 { Ok(body) } else { decode(&body).and_then(Err) });
         }
-        let urgency = if method == Method::Deliver as u8 { Urgency::Soon } else { Urgency::Now };
-        let route =
-            if ticket == 0 { Route::Nowhere } else { Route::Remote { peer: peer.clone(), epoch, ticket, urgency } };
+        let route = if ticket == 0 { Route::Nowhere } else { Route::Remote { peer: peer.clone(), epoch, ticket } };
         self.handle(peer.id, method, body, Reply(route));
     }
 
     fn handle(&self, from: NodeId, method: u8, body: Bytes, reply: Reply) {
+        if method == Method::Barrier as u8 {
+            return reply.send(Ok(&[]));
+        }
         match self.handlers.get(usize::from(method)).and_then(OnceLock::get) {
             Some(handler) => handler(from, body, reply),
             None => reply.send(Err(Error::unavailable("the other node runs a version that does not know this call"))),

@@ -18,10 +18,14 @@ use crate::model::{Code, Error, NodeId, Result, json};
 const BACKLOG_LIMIT: usize = 64 << 20;
 /// No other call may go missing from a link that stays up, so at this size the link is given up instead.
 pub(super) const BACKLOG_RESET: usize = 4 * BACKLOG_LIMIT;
-/// From here on, those who can wait are asked to.
-const BACKLOG_HIGH: usize = 8 << 20;
+/// From here on, each user may add only so much until the peer has taken it.
+const BACKLOG_HIGH: usize = 2 << 20;
 /// How long a confirmation waits for a batch to ride on.
 const RIDE_WAIT: Duration = Duration::from_millis(2);
+/// With this many urgent batches in a tick of the mesh, the next is near enough to wait for.
+const FREQUENT_BATCHES: u32 = 200;
+/// After waits in vain, there are none for this many ticks.
+const TICKS_WITHOUT_RIDES: u32 = 10;
 
 /// Called once, with the answer to a call.
 pub type Answered = Box<dyn FnOnce(Result<Bytes>) + Send>;
@@ -39,27 +43,46 @@ pub(super) struct State {
     pub calls: HashMap<u64, Answered>,
     tickets: u64,
     urgency: Urgency,
+    rides: Rides,
+}
+
+/// Whether an awaited outcome should wait for a batch that leaves anyway. That saves a trip through Redis, and under
+/// steady traffic costs a fraction of a millisecond.
+#[derive(Default)]
+struct Rides {
+    urgent_batches: u32,
+    are_frequent: bool,
+    has_passenger: bool,
+    vain_waits: u32,
+    banned_ticks: u32,
 }
 
 /// How soon the next batch should leave.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Urgency {
+pub enum Urgency {
     Never,
     Soon,
+    /// `Soon` while batches are frequent, and otherwise `Now`.
+    Prompt,
     Now,
 }
 
 impl Peer {
     pub fn new(id: NodeId) -> Arc<Self> {
         let link = Link::new(rand::random::<u32>().into());
-        let state = Mutex::new(State { link, calls: HashMap::default(), tickets: 0, urgency: Urgency::Now });
+        let state = Mutex::new(State {
+            link,
+            calls: HashMap::default(),
+            tickets: 0,
+            urgency: Urgency::Now,
+            rides: Rides::default(),
+        });
         Arc::new(Self { id, inbound: Mutex::default(), state, wake: Notify::new() })
     }
 
     pub fn call(&self, method: Method, body: &[&[u8]], answered: Option<Answered>) {
         let mut state = self.state.lock();
-        let is_live = matches!(method, Method::Deliver | Method::DeliverAndTell);
-        if !state.link.is_up() || (is_live && state.link.backlog() > BACKLOG_LIMIT) {
+        if !state.link.is_up() {
             drop(state);
             return answered.into_iter().for_each(|answered| answered(Err(unreachable())));
         }
@@ -72,9 +95,19 @@ impl Peer {
         self.push(&mut state, method, ticket, body, Urgency::Now);
     }
 
-    /// Does nothing if the stream that carried the call has ended, since its caller was told then.
-    pub fn answer(&self, epoch: u64, ticket: u64, result: Result<&[u8]>, urgency: Urgency) {
+    /// A call with no answer. Returns whether the link is congested.
+    pub fn send(&self, method: Method, body: &[&[u8]], urgency: Urgency) -> Result<bool> {
         let mut state = self.state.lock();
+        if !state.link.is_up() || (method == Method::Deliver && state.link.backlog() > BACKLOG_LIMIT) {
+            return Err(unreachable());
+        }
+        self.push(&mut state, method, 0, body, urgency);
+        Ok(state.link.backlog() > BACKLOG_HIGH)
+    }
+
+    /// Does nothing if the stream that carried the call has ended, since its caller was told then.
+    pub fn answer(&self, epoch: u64, ticket: u64, result: Result<&[u8]>) {
+        let (mut state, urgency) = (self.state.lock(), Urgency::Now);
         if state.link.epoch() == epoch {
             match result {
                 Ok(body) => self.push(&mut state, Method::Answer, ticket, &[body], urgency),
@@ -92,16 +125,20 @@ impl Peer {
     }
 
     pub fn schedule_batch(&self, state: &mut State, urgency: Urgency) {
+        let rides = &mut state.rides;
+        rides.urgent_batches += u32::from(urgency == Urgency::Now && state.urgency != Urgency::Now);
+        let urgency = match urgency {
+            Urgency::Prompt if rides.are_frequent => {
+                rides.has_passenger = true;
+                Urgency::Soon
+            }
+            Urgency::Prompt => Urgency::Now,
+            urgency => urgency,
+        };
         if urgency > state.urgency {
             state.urgency = urgency;
             self.wake.notify_one();
         }
-    }
-
-    /// Whether a backlog is building up on a link that does move, so that waiting will help.
-    pub fn is_congested(&self) -> bool {
-        let state = self.state.lock();
-        state.link.backlog() > BACKLOG_HIGH && state.link.since_progress() < Duration::from_secs(1)
     }
 
     /// Publishes until the peer is forgotten. There is no timer on the way of a call: what is queued while one
@@ -126,7 +163,7 @@ impl Peer {
                 }
             }
             let window = mesh.window();
-            self.state.lock().urgency = Urgency::Never;
+            self.state.lock().depart();
             while let Some(batch) = self.next_batch(mesh.me(), window) {
                 mesh.cluster.publish(self.id, batch).await;
             }
@@ -143,6 +180,22 @@ impl Peer {
 }
 
 impl State {
+    fn depart(&mut self) {
+        let waited_in_vain = mem::replace(&mut self.urgency, Urgency::Never) == Urgency::Soon;
+        if mem::take(&mut self.rides.has_passenger) && waited_in_vain && self.rides.are_frequent {
+            self.rides.vain_waits += 1;
+        }
+    }
+
+    pub fn tick(&mut self) {
+        let rides = &mut self.rides;
+        let (batches, vain_waits) = (mem::take(&mut rides.urgent_batches), mem::take(&mut rides.vain_waits));
+        // Senders that wait for their acks before anything goes the other way would be slowed down.
+        let mostly_in_vain = vain_waits > batches / 4;
+        rides.banned_ticks = if mostly_in_vain { TICKS_WITHOUT_RIDES } else { rides.banned_ticks.saturating_sub(1) };
+        rides.are_frequent = batches >= FREQUENT_BATCHES && rides.banned_ticks == 0;
+    }
+
     /// The calls of a stream that has ended, oldest first.
     pub fn orphans(&mut self) -> Vec<Answered> {
         let mut calls: Vec<_> = mem::take(&mut self.calls).into_iter().collect();

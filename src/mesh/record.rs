@@ -11,10 +11,10 @@ pub enum Method {
     Answer = 0,
     Refusal = 1,
     Goodbye = 2,
-    /// Live frames for a socket.
+    /// A live message.
     Deliver = 3,
-    /// The same, when the sender waits to hear that they were written.
-    DeliverAndTell = 4,
+    /// What became of live messages.
+    Outcomes = 4,
     Directory = 5,
     Mail = 6,
     Task = 7,
@@ -27,9 +27,13 @@ pub enum Method {
     RefreshFailures = 14,
     Usage = 15,
     NodeStats = 16,
+    Subscriptions = 17,
+    /// Only asks for an answer, which shows that all before it has been handled.
+    Barrier = 18,
+    Dropped = 19,
 }
 
-pub const METHODS: usize = 17;
+pub const METHODS: usize = 20;
 
 #[derive(Debug, PartialEq)]
 pub struct Record {

@@ -21,6 +21,9 @@ pub enum Kind {
     McpServer,
     Endpoint,
     Skill,
+    // Policies and the audit trail know topics, but the registry does not list them.
+    #[serde(skip)]
+    Topic,
 }
 
 impl Kind {
@@ -28,11 +31,19 @@ impl Kind {
 
     /// Its part of a resource name.
     pub fn collection(self) -> &'static str {
-        ["agents", "mcpServers", "endpoints", "skills"][self as usize]
+        ["agents", "mcpServers", "endpoints", "skills", "topics"][self as usize]
+    }
+
+    /// The error for an id that names nothing of this kind.
+    pub fn unknown(self, id: &str) -> Error {
+        match (self, super::excerpt(id, 128)) {
+            (Self::Agent, id) => Error::unknown_agent(id),
+            (kind, id) => Code::NotFound.because(format!("there is no {} `{id}`", kind.noun())),
+        }
     }
 
     pub fn noun(self) -> &'static str {
-        ["agent", "MCP server", "endpoint", "skill"][self as usize]
+        ["agent", "MCP server", "endpoint", "skill", "topic"][self as usize]
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the router shows to a remote agent or an MCP server, as given and as stored.
 
+pub use a2a_router_protocol::agent::Sealed;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -42,12 +43,4 @@ pub struct Credentials {
     pub secret: Secret,
     /// The only origin that they are sent to. By default, that of the URL which is given with them.
     pub origin: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Sealed {
-    pub kind: String,
-    pub origin: String,
-    /// A nonce and the encrypted [`Secret`], in base64.
-    pub secret: String,
 }

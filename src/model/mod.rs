@@ -1,4 +1,4 @@
-//! Data and pure rules, with no I/O: ids, commands, frames, profiles, tasks and errors.
+//! Data and pure rules, with no I/O: the socket protocol's types, and what only the router needs.
 
 pub mod a2a;
 pub mod advice;
@@ -6,34 +6,19 @@ pub mod agent;
 pub mod archive;
 pub mod audit;
 pub mod catalog;
-pub mod command;
 pub mod credentials;
-mod error;
-pub mod frame;
-mod ids;
 pub mod json;
-pub mod limits;
 pub mod message;
 pub mod query;
 pub mod task;
 pub mod text;
-mod time;
 pub mod user;
 
-pub use error::{Code, Error, Result};
-pub use ids::{Address, AgentId, AgentKey, ContextId, IdempotencyKey, NodeId, TaskId, UserId};
+pub use a2a_router_protocol::{
+    Address, AgentId, AgentKey, Code, ContextId, DECISION_ADDRESS, DECISION_AGENT, Error, IdempotencyKey, MessageId,
+    NodeId, Result, TaskId, Timestamp, TopicName, UserId, ack, command, excerpt, frame, limits, live, trace,
+};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-pub use time::Timestamp;
-
-/// The reserved id of the Decision Agent.
-pub const DECISION_AGENT: &str = "decision-agent";
-/// Its fixed address.
-pub const DECISION_ADDRESS: &str = "server://decision-agent";
-
-/// The first `chars` characters of `text`.
-pub fn excerpt(text: &str, chars: usize) -> &str {
-    text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
-}
 
 /// An id as it stands in the path of a URL.
 pub fn path_segment(id: &str) -> String {

@@ -173,9 +173,15 @@ impl TaskRecord {
             state: self.state,
             created_at: self.created_at,
             status_at: self.status_at,
-            trace_id: super::command::trace_id_of(self.traceparent.as_deref()),
+            trace_id: super::trace::trace_id_of(self.traceparent.as_deref()),
             text,
         }
+    }
+
+    /// What an `ack` says of it.
+    pub fn ack(&self) -> super::ack::TaskSummary {
+        let (target, task_id, context_id) = (self.agent.id.clone(), self.id.clone(), self.context_id.clone());
+        super::ack::TaskSummary { target, task_id, context_id, state: self.state, duplicate: false }
     }
 
     pub fn brief(&self) -> TaskBrief {

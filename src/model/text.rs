@@ -6,7 +6,7 @@ use base64::{
 };
 use unicode_normalization::{UnicodeNormalization, char::is_combining_mark};
 
-use super::{Code, Result};
+use super::{Code, Result, json::CURLY};
 
 /// In lower case, and without accents.
 pub fn fold(text: &str) -> String {
@@ -37,18 +37,6 @@ pub fn from_base64(text: &str) -> Result<Vec<u8>, base64::DecodeError> {
     let config = GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
     let letters = if text.contains(['-', '_']) { &alphabet::URL_SAFE } else { &alphabet::STANDARD };
     GeneralPurpose::new(letters, config).decode(text.replace(['\n', '\r'], ""))
-}
-
-/// What a word processor puts in place of straight quotes.
-const CURLY: [char; 4] = ['“', '”', '‘', '’'];
-
-/// To add to a parser's complaint, where an editor's typography may be its cause.
-pub fn typography_hint(text: &str) -> &'static str {
-    if text.contains(CURLY) || text.contains('\u{a0}') {
-        "; the text has curly quotes or no-break spaces, which may be the cause"
-    } else {
-        ""
-    }
 }
 
 /// For YAML and `.env`, where a value in curly quotes is valid, and would silently have them as a part of it.

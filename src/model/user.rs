@@ -85,14 +85,12 @@ pub struct Identity {
     pub groups: Arc<[String]>,
     /// The user's agent that makes this call, if one does.
     pub agent: Option<AgentId>,
-    /// Whether it is the router itself, standing for the user's remote agents.
-    pub relay: bool,
 }
 
 impl Identity {
     /// With no role and no group.
     pub fn of(user: UserId) -> Self {
-        Self { user, admin: false, groups: Arc::default(), agent: None, relay: false }
+        Self { user, admin: false, groups: Arc::default(), agent: None }
     }
 
     pub fn through(&self, agent: Option<&AgentId>) -> Self {

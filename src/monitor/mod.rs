@@ -18,11 +18,13 @@ use journal::{Batch, Entry, Line, RateLimit, Window};
 pub use journal::{ChatKind, Content, Parties};
 pub use node_stats::Overview;
 use parking_lot::Mutex;
+pub use screens::Display;
 use screens::Screens;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     access::Access,
+    background,
     decision::Election,
     directory::{self, Directory},
     mesh::{Mesh, Method, PeerEvent},
@@ -30,8 +32,9 @@ use crate::{
         AgentId, Code, NodeId, Timestamp,
         a2a::{Part, text_of},
         agent::Profile,
-        command::DIRECT,
+        live::MessageKind,
         task::EventKind,
+        user::Identity,
     },
     queue::every,
     tasks::{Commit, Tasks},
@@ -118,9 +121,9 @@ impl Monitor {
         monitor.access.changes.add(move |()| this.screens.changed());
         let this = monitor.clone();
         tasks.on_commit(move |commit| this.note_commit(commit));
-        tokio::spawn(monitor.clone().keep_sharing());
-        tokio::spawn(monitor.clone().keep_showing());
-        tokio::spawn(monitor.clone().share_stats());
+        background::spawn("chat sharing", monitor.clone().keep_sharing());
+        background::spawn("state rounds", monitor.clone().keep_showing());
+        background::spawn("node statistics", monitor.clone().share_stats());
         monitor
     }
 
@@ -141,29 +144,55 @@ impl Monitor {
         parties: Parties,
         content: impl FnOnce() -> Content,
     ) {
-        if self.chat.rate_limit.take() {
+        if self.has_room_in_chat() {
             self.add(&self.chat, Line::Chat { kind, from: from.cloned(), to: to.cloned() }, content(), parties);
-        } else {
+        }
+    }
+
+    /// Whether there is room to show one more live message. If not, it counts as skipped.
+    #[inline]
+    pub fn samples(&self, kind: MessageKind) -> bool {
+        if kind == MessageKind::Resource {
+            return self.has_room_in_chat();
+        }
+        self.traffic.take() || {
             self.chat.skip(1);
+            false
         }
     }
 
-    /// Whether there is room to show one more live message.
-    pub fn samples_traffic(&self) -> bool {
-        self.traffic.take()
-    }
-
-    /// Counts live messages that were delivered and do not show.
-    pub fn skip_traffic(&self, count: usize) {
-        self.chat.skip(count as u64);
-    }
-
-    pub fn show_traffic(&self, from: &Profile, to: &Profile, samples: Vec<Content>) {
-        self.add_log(DIRECT, Some(from), None);
-        for content in samples {
-            let line = Line::Chat { kind: ChatKind::Message, from: Some(from.id().clone()), to: Some(to.id().clone()) };
-            self.add(&self.chat, line, content, Parties::of(None, [from, to]));
+    /// The same for any other line.
+    pub fn has_room_in_chat(&self) -> bool {
+        self.chat.rate_limit.take() || {
+            self.chat.skip(1);
+            false
         }
+    }
+
+    /// Shows a live message for which there was room, in the chat and in the log.
+    pub fn show_message(
+        &self,
+        kind: MessageKind,
+        who: &Identity,
+        from: Option<&Profile>,
+        to: Option<&Profile>,
+        content: Content,
+    ) {
+        self.add_log(kind.name(), if kind == MessageKind::Resource { to } else { from }, None);
+        self.chat_message(kind, who, from, to, content);
+    }
+
+    pub fn chat_message(
+        &self,
+        kind: MessageKind,
+        who: &Identity,
+        from: Option<&Profile>,
+        to: Option<&Profile>,
+        content: Content,
+    ) {
+        let kind = if kind == MessageKind::Resource { ChatKind::Resource } else { ChatKind::Message };
+        let line = Line::Chat { kind, from: from.map(|it| it.id().clone()), to: to.map(|it| it.id().clone()) };
+        self.add(&self.chat, line, content, Parties::of(Some(&who.user), from.into_iter().chain(to)));
     }
 
     fn add_log(&self, command: &str, agent: Option<&Profile>, code: Option<Code>) {

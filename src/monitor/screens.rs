@@ -15,10 +15,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 
 use super::Monitor;
-use crate::{
-    model::user::Identity,
-    socket::{Outbox, text_frame},
-};
+use crate::model::user::Identity;
 
 const ROUND: Duration = Duration::from_millis(50);
 const BYTES_PER_SECOND: f64 = 4e6;
@@ -29,8 +26,14 @@ const WRITE_COST: usize = 4096;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const MOST_RENDERED: usize = 256;
 
+/// Where `state` is shown.
+pub trait Display: Send + Sync {
+    /// Replaces any document that it has not passed on yet.
+    fn show(&self, document: Bytes);
+}
+
 struct Screen {
-    outbox: Arc<Outbox>,
+    display: Arc<dyn Display>,
     viewer: Option<Arc<Identity>>,
     /// The version that it has, or 0.
     shown: u64,
@@ -46,7 +49,7 @@ struct ScreenList {
 
 #[derive(Default)]
 pub(super) struct Screens {
-    roster: Mutex<ScreenList>,
+    list: Mutex<ScreenList>,
     version: AtomicU64,
     wake: Notify,
 }
@@ -67,27 +70,23 @@ struct Round {
 
 impl Monitor {
     /// Shows `state` to a socket from now on, as `viewer` may see it.
-    pub fn attach(&self, outbox: &Arc<Outbox>, viewer: Option<Arc<Identity>>) {
-        self.screens
-            .roster
-            .lock()
-            .screens
-            .insert(outbox.id, Screen { outbox: outbox.clone(), viewer, shown: 0, urgent: false });
-        self.attend(outbox);
+    pub fn attach(&self, id: u64, display: Arc<dyn Display>, viewer: Option<Arc<Identity>>) {
+        self.screens.list.lock().screens.insert(id, Screen { display, viewer, shown: 0, urgent: false });
+        self.attend(id);
     }
 
-    pub fn detach(&self, outbox: &Outbox) {
-        let mut roster = self.screens.roster.lock();
-        if roster.screens.remove(&outbox.id).is_some_and(|screen| screen.urgent) {
-            roster.urgent.retain(|id| *id != outbox.id);
+    pub fn detach(&self, id: u64) {
+        let mut list = self.screens.list.lock();
+        if list.screens.remove(&id).is_some_and(|screen| screen.urgent) {
+            list.urgent.retain(|other| *other != id);
         }
     }
 
     /// Moves a socket to the front of the line.
-    pub fn attend(&self, outbox: &Outbox) {
-        let roster = &mut *self.screens.roster.lock();
-        if roster.screens.get_mut(&outbox.id).is_some_and(|screen| !std::mem::replace(&mut screen.urgent, true)) {
-            roster.urgent.push_back(outbox.id);
+    pub fn attend(&self, id: u64) {
+        let list = &mut *self.screens.list.lock();
+        if list.screens.get_mut(&id).is_some_and(|screen| !std::mem::replace(&mut screen.urgent, true)) {
+            list.urgent.push_back(id);
             self.screens.wake.notify_one();
         }
     }
@@ -96,7 +95,7 @@ impl Monitor {
         loop {
             self.screens.wake.notified().await;
             let (mut round, version) = (Round::default(), self.screens.version.load(Relaxed) + 1);
-            let line: Vec<_> = self.screens.roster.lock().screens.keys().copied().collect();
+            let line: Vec<_> = self.screens.list.lock().screens.keys().copied().collect();
             // The urgent take every other turn, so that neither they nor the rest can be starved.
             for next in line {
                 if let Some(urgent) = self.next_urgent() {
@@ -113,21 +112,21 @@ impl Monitor {
     }
 
     fn next_urgent(&self) -> Option<u64> {
-        let mut roster = self.screens.roster.lock();
-        let id = roster.urgent.pop_front()?;
-        roster.screens.get_mut(&id)?.urgent = false;
+        let mut list = self.screens.list.lock();
+        let id = list.urgent.pop_front()?;
+        list.screens.get_mut(&id)?.urgent = false;
         Some(id)
     }
 
     /// Gives a screen a document that is at least as new as `version`.
     fn show(&self, id: u64, version: u64, round: &mut Round) {
-        let roster = self.screens.roster.lock();
-        let Some(screen) = roster.screens.get(&id).filter(|screen| screen.shown < version) else { return };
-        let (outbox, viewer) = (screen.outbox.clone(), screen.viewer.clone());
-        drop(roster);
+        let list = self.screens.list.lock();
+        let Some(screen) = list.screens.get(&id).filter(|screen| screen.shown < version) else { return };
+        let (display, viewer) = (screen.display.clone(), screen.viewer.clone());
+        drop(list);
         let (shown, frame) =
             round.rendered.get(&viewer).filter(|(rendered, _)| *rendered >= version).cloned().unwrap_or_else(|| {
-                let rendered = (self.screens.version.load(Relaxed) + 1, text_frame(&self.state(viewer.as_deref())));
+                let rendered = (self.screens.version.load(Relaxed) + 1, Bytes::from(self.state(viewer.as_deref())));
                 round.spent += RENDER_COST * rendered.1.len();
                 if round.rendered.len() >= MOST_RENDERED {
                     round.rendered.clear();
@@ -136,9 +135,9 @@ impl Monitor {
                 rendered
             });
         round.spent += WRITE_COST + frame.len();
-        outbox.show(frame);
+        display.show(frame);
         // It may have signed in meanwhile, and then needs another document.
-        if let Some(screen) = self.screens.roster.lock().screens.get_mut(&id).filter(|screen| screen.viewer == viewer) {
+        if let Some(screen) = self.screens.list.lock().screens.get_mut(&id).filter(|screen| screen.viewer == viewer) {
             screen.shown = shown;
         }
     }

@@ -7,6 +7,7 @@ use tokio::time::{Instant, Interval};
 
 use crate::{
     api::Api,
+    background::{self, report},
     model::Timestamp,
     queue::{AbsenceTimer, every},
     store::Store,
@@ -15,72 +16,82 @@ use crate::{
 const SECOND: Duration = Duration::from_secs(1);
 const REMOVED_AT_ONCE: usize = 500;
 
-pub async fn run(api: Arc<Api>, store: Arc<dyn Store>, settings: super::Settings) {
-    let super::Settings { ephemeral_life, retention, refresh_interval, .. } = settings;
-    let (services, rounds) =
-        (&api.services, |period| Rounds { api: &api, store: &store, ticker: every(period), last: None });
-    let time_out_tasks = async {
-        let mut rounds = rounds(SECOND / 4);
-        loop {
-            rounds.next().await;
-            _ = services.tasks.expire().await;
-        }
-    };
-    let move_stranded_tasks = async {
-        let (mut rounds, mut stranded) = (rounds(SECOND), AbsenceTimer::default());
-        loop {
-            let elapsed = rounds.next().await;
-            _ = services.tasks.sweep(&mut stranded, elapsed).await;
-        }
-    };
-    let remove_ephemeral_agents = async {
-        let (mut rounds, mut down) = (rounds(SECOND), AbsenceTimer::default());
-        loop {
-            down.begin(rounds.next().await);
-            for some in services.directory.expired(&mut down, ephemeral_life).chunks(REMOVED_AT_ONCE) {
-                _ = services.remove_agents(some).await;
-            }
-        }
-    };
-    let find_stranded_mail = async {
-        let mut rounds = rounds(5 * SECOND);
-        loop {
-            rounds.next().await;
-            _ = services.mailboxes.sweep().await;
-        }
-    };
-    let purge = async {
-        let mut rounds = rounds(retention.min(services.access.audit.settings.retention).clamp(SECOND, 60 * SECOND));
-        loop {
-            rounds.next().await;
-            _ = services.mailboxes.expire().await;
-            _ = store.purge(Timestamp::now()).await;
-            _ = services.access.audit.expire().await;
-        }
-    };
-    let refresh = async {
-        // It looks often, so that a new leader does not wait a whole period more than the old one would have.
-        let (mut rounds, mut since) =
-            (rounds(refresh_interval.min(SECOND)), refresh_interval.saturating_sub(10 * SECOND));
-        loop {
-            since += rounds.next().await;
-            if since >= refresh_interval {
-                services.registry.refresh().await;
-                since = Duration::ZERO;
-            }
-        }
-    };
-    tokio::join!(refresh, time_out_tasks, move_stranded_tasks, remove_ephemeral_agents, find_stranded_mail, purge);
+pub fn start(api: &Arc<Api>, store: &Arc<dyn Store>, settings: &super::Settings) {
+    let super::Settings { ephemeral_life, retention, refresh_interval, .. } = *settings;
+    let rounds = |period| Rounds { api: api.clone(), store: store.clone(), ticker: every(period), last: None };
+    let purge_period = retention.min(api.services.access.audit.settings.retention).clamp(SECOND, 60 * SECOND);
+    background::spawn("task time-outs", time_out_tasks(rounds(SECOND / 4)));
+    background::spawn("stranded tasks", move_stranded_tasks(rounds(SECOND)));
+    background::spawn("ephemeral agents", remove_ephemeral_agents(rounds(SECOND), ephemeral_life));
+    background::spawn("stranded mail", find_stranded_mail(rounds(5 * SECOND)));
+    background::spawn("retention", purge(rounds(purge_period)));
+    background::spawn("registry refresh", refresh(rounds(refresh_interval.min(SECOND)), refresh_interval));
 }
 
-struct Rounds<'a> {
-    api: &'a Api,
-    store: &'a Arc<dyn Store>,
+async fn time_out_tasks(mut rounds: Rounds) {
+    loop {
+        rounds.next().await;
+        report(rounds.api.services.tasks.expire().await);
+    }
+}
+
+async fn move_stranded_tasks(mut rounds: Rounds) {
+    let mut stranded = AbsenceTimer::default();
+    loop {
+        let elapsed = rounds.next().await;
+        report(rounds.api.services.tasks.sweep(&mut stranded, elapsed).await);
+    }
+}
+
+async fn remove_ephemeral_agents(mut rounds: Rounds, life: Duration) {
+    let mut down = AbsenceTimer::default();
+    loop {
+        down.begin(rounds.next().await);
+        let services = &rounds.api.services;
+        for some in services.directory.expired(&mut down, life).chunks(REMOVED_AT_ONCE) {
+            report(services.remove_agents(some).await);
+        }
+    }
+}
+
+async fn find_stranded_mail(mut rounds: Rounds) {
+    let mut place = None;
+    loop {
+        rounds.next().await;
+        report(rounds.api.services.messaging.mailboxes.sweep(&mut place).await);
+    }
+}
+
+async fn purge(mut rounds: Rounds) {
+    loop {
+        rounds.next().await;
+        let services = &rounds.api.services;
+        report(services.messaging.mailboxes.expire().await);
+        report(rounds.store.purge(Timestamp::now()).await);
+        report(services.access.audit.expire().await);
+    }
+}
+
+/// It looks often, so that a new leader does not wait a whole interval more than the old one would have.
+async fn refresh(mut rounds: Rounds, interval: Duration) {
+    let mut since = interval.saturating_sub(10 * SECOND);
+    loop {
+        since += rounds.next().await;
+        if since >= interval {
+            rounds.api.services.registry.refresh().await;
+            since = Duration::ZERO;
+        }
+    }
+}
+
+struct Rounds {
+    api: Arc<Api>,
+    store: Arc<dyn Store>,
     ticker: Interval,
     last: Option<Instant>,
 }
 
-impl Rounds<'_> {
+impl Rounds {
     /// Waits for the next round in which this node leads and all is well. Returns the time since the last one,
     /// less any in which all was not well, so that an outage counts against no agent.
     async fn next(&mut self) -> Duration {

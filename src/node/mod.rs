@@ -23,7 +23,9 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     access::Access,
     api::{self, Api, ApiSettings, Readiness, Tls},
-    bridge::{Live, MailSettings, Mailboxes},
+    background,
+    bridge::{MailSettings, Mailboxes, Messaging},
+    budget::Budget,
     cluster::{Cluster, MemoryCluster, RedisCluster},
     decision::{Decision, Election},
     directory::Directory,
@@ -32,6 +34,7 @@ use crate::{
     monitor::Monitor,
     outbound::{Allowed, Outbound},
     registry::Registry,
+    relay::RelayHost,
     services::Services,
     store::Store,
     tasks::{TaskSettings, Tasks},
@@ -51,8 +54,7 @@ pub enum Mode {
 pub struct Node {
     pub api: Arc<Api>,
     pub address: SocketAddr,
-    /// Where it listens with no TLS.
-    own: SocketAddr,
+    relays: Arc<RelayHost>,
     settings: Settings,
     cluster: Arc<dyn Cluster>,
     membership: Membership,
@@ -80,38 +82,42 @@ impl Node {
         let (address, store) = (listener.local_addr()?, settings.store.open().await?);
         let host = gethostname::gethostname().display().to_string();
         let name = settings.name(address.port());
-        let services = wire(&settings, mode, me, &name, &cluster, &store)?;
+        let services = wire(&settings, mode, me, &name, &cluster, &store).await?;
         services.access.open().await?;
         services.directory.open().await?;
         services.registry.open().await?;
         services.mesh.start().await?;
         model.into_iter().for_each(|source| services.decision.use_model(source));
+        let relays = RelayHost::new(services.clone());
         let api = Api::new(api_settings(&settings, mode, address)?, services);
-        let mut own = address;
-        if tls.is_some() {
-            // Its relays reach the node on loopback, for which its certificate is not made.
-            let plain = api::bind((Ipv4Addr::LOCALHOST, 0).into())?;
-            own = plain.local_addr()?;
-            tokio::spawn(api::serve(api.routes(), plain, None));
-        }
-        tokio::spawn(api::serve(api.routes(), listener, tls));
+        background::spawn("listener", api::serve(api.routes(), listener, tls));
         if let Some(address) = settings.telemetry.metrics_listen {
             let listener = api::bind(address).with_context(|| format!("cannot serve metrics on {address}"))?;
-            tokio::spawn(api::serve(api::metrics::routes(api.clone(), store.clone()), listener, None));
+            background::spawn(
+                "metrics listener",
+                api::serve(api::metrics::routes(api.clone(), store.clone()), listener, None),
+            );
         }
         Ok(Self {
             api: api.clone(),
             address,
-            own,
+            relays,
             settings,
             cluster,
             membership: Membership { api, store, name: format!("{name} ({address} on {host})") },
         })
     }
 
-    /// Where this process can reach the node.
-    pub fn own_url(&self) -> String {
-        format!("http://{}", reachable(self.own))
+    /// Where a client in this process can reach the node. Under TLS it gets a plain port on loopback, for which the
+    /// certificate is not made.
+    pub fn open_own_url(&self) -> anyhow::Result<String> {
+        let mut address = reachable(self.address);
+        if self.settings.access_options.tls().is_some() {
+            let plain = api::bind((Ipv4Addr::LOCALHOST, 0).into())?;
+            address = plain.local_addr()?;
+            background::spawn("loopback listener", api::serve(self.api.routes(), plain, None));
+        }
+        Ok(format!("http://{address}"))
     }
 
     /// Joins the cluster, calls `ready`, serves until `stop`, and drains.
@@ -120,11 +126,10 @@ impl Node {
         if stop.run_until_cancelled(self.membership.join()).await.is_some() {
             let election = &services.decision.election;
             election.claim().await;
-            let standing = tokio::spawn(election.clone().run(stop.clone()));
-            tokio::spawn(maintenance::run(self.api.clone(), self.membership.store.clone(), settings.clone()));
+            let standing = background::spawn("election", election.clone().run(stop.clone()));
+            maintenance::start(&self.api, &self.membership.store, settings);
             *self.api.readiness.lock() = Readiness::Ready;
-            let stop_relays = CancellationToken::new();
-            services.registry.keep_relaying(self.own_url(), stop_relays.clone());
+            self.relays.run();
             ready();
             let serve = async {
                 stop.cancelled().await;
@@ -133,7 +138,7 @@ impl Node {
                 self.api.calls.close();
                 // The calls go first, since they may be waiting for agents on this node.
                 _ = tokio::join!(standing, timeout(settings.drain_period, self.api.calls.wait()));
-                stop_relays.cancel();
+                self.relays.stop();
                 self.api.sockets.drain(settings.drain_period).await;
             };
             tokio::select! {
@@ -163,7 +168,7 @@ pub fn reachable(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(host, address.port())
 }
 
-fn wire(
+async fn wire(
     settings: &Settings,
     mode: Mode,
     me: NodeId,
@@ -176,13 +181,12 @@ fn wire(
     let access =
         Access::new(settings.access_options.resolve(mode == Mode::Dev, key_folder)?, name, mesh.clone(), store.clone());
     let directory = Directory::new(name, mesh.clone(), cluster.clone(), store.clone(), access.clone());
-    let live = Live::new(mesh.clone(), directory.clone(), access.clone());
     let mail = MailSettings {
         limit: settings.mailbox_limit,
         retention: settings.retention,
         redeliver_after: settings.redeliver_after,
     };
-    let mailboxes = Mailboxes::new(mail, mesh.clone(), store.clone(), directory.clone(), access.clone());
+    let mailboxes = Mailboxes::open(mail, mesh.clone(), store.clone(), directory.clone(), access.clone()).await?;
     let task_settings =
         TaskSettings { grace: settings.task_grace, retention: settings.retention, limit: settings.mailbox_limit };
     let usual = if mode == Mode::Dev { Allowed::loopback() } else { Allowed::default() };
@@ -200,7 +204,10 @@ fn wire(
         access.clone(),
     );
     let monitor = Monitor::new(mesh.clone(), directory.clone(), access.clone(), election, &tasks);
-    Ok(Services { access, mesh, directory, live, mailboxes, tasks, decision, registry, monitor })
+    let messaging =
+        Messaging::new(mesh.clone(), directory.clone(), access.clone(), monitor.clone(), decision.clone(), mailboxes);
+    let budget = Budget::new((settings.memory_budget_mib as usize) << 20);
+    Ok(Services { access, mesh, directory, budget, messaging, tasks, decision, registry, monitor })
 }
 
 fn api_settings(settings: &Settings, mode: Mode, address: SocketAddr) -> anyhow::Result<ApiSettings> {
@@ -219,5 +226,6 @@ fn api_settings(settings: &Settings, mode: Mode, address: SocketAddr) -> anyhow:
         max_screens: settings.max_screens,
         mailbox_limit: settings.mailbox_limit,
         ping_interval: settings.ping_interval,
+        read_timeout: settings.read_timeout,
     })
 }

@@ -150,6 +150,12 @@ pub struct Settings {
     /// How often a silent socket is pinged. One that stays silent, or reads nothing, is closed after 3 to 4 intervals
     #[arg(long, env = "A2A_PING_INTERVAL", default_value = "10s", value_parser = span, help_heading = "Limits")]
     pub ping_interval: Duration,
+    /// How long a client that has been sent live messages may give no sign of life. Its senders are then told
+    #[arg(long, env = "A2A_READ_TIMEOUT", default_value = "12s", value_parser = span, help_heading = "Limits")]
+    pub read_timeout: Duration,
+    /// The MiB that all users together may have in flight on this node. One user gets about half
+    #[arg(long, env = "A2A_MEMORY_BUDGET_MIB", default_value = "640", value_parser = clap::value_parser!(u32).range(256..), help_heading = "Limits")]
+    pub memory_budget_mib: u32,
     /// How long a durable message may stay unconfirmed on an open socket before it is delivered again
     #[arg(long, env = "A2A_REDELIVER_AFTER", default_value = "60s", value_parser = span, help_heading = "Limits")]
     pub redeliver_after: Duration,

@@ -3,6 +3,7 @@
 mod absence_timer;
 mod batcher;
 mod capacity;
+mod coalesce;
 mod dirty_set;
 mod listeners;
 
@@ -10,7 +11,8 @@ use std::time::Duration;
 
 pub use absence_timer::AbsenceTimer;
 pub use batcher::{Batcher, Job};
-pub use capacity::CapacityLimiter;
+pub use capacity::{Amount, CapacityLimiter, Counter};
+pub use coalesce::{Flush, coalesce, defer};
 pub use dirty_set::DirtySet;
 pub use listeners::Listeners;
 use tokio::time::{Interval, MissedTickBehavior};

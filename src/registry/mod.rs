@@ -5,25 +5,22 @@ mod fields;
 mod index;
 mod item;
 mod refresh;
-mod relays;
 mod remote;
 mod replicated_table;
 mod services;
 mod skills;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use credentials::CredentialsChange;
 use index::Index;
 pub use index::{Page, Search};
 pub use item::Item;
-use relays::Relays;
-pub use remote::{CardSource, RemoteAgent};
+pub use remote::{CardSource, Relays, RemoteAgent};
 use replicated_table::ReplicatedTable;
 pub use services::ToolSource;
 pub use skills::Upload;
 use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     access::{Access, Action},
@@ -52,7 +49,7 @@ pub struct Registry {
     access: Arc<Access>,
     store: Arc<dyn Store>,
     outbound: Outbound,
-    relays: Arc<Relays>,
+    relays: OnceLock<Arc<dyn Relays>>,
     services: Arc<ReplicatedTable<Service>>,
     skills: Arc<ReplicatedTable<Skill>>,
     /// By the uid of what is in trouble.
@@ -79,7 +76,7 @@ impl Registry {
             services: ReplicatedTable::new(SERVICE, Method::Services, &mesh, &store),
             skills: ReplicatedTable::new(SKILL, Method::Skills, &mesh, &store),
             refresh_failures: ReplicatedTable::new("trouble", Method::RefreshFailures, &mesh, &store),
-            relays: Relays::new(mesh, directory.clone(), access.clone(), outbound.clone()),
+            relays: OnceLock::new(),
             unpacking: Semaphore::new(1).into(),
             directory,
             access,
@@ -115,9 +112,8 @@ impl Registry {
         Ok(())
     }
 
-    /// Relays for the remote agents that fall to this node, until `stop`.
-    pub fn keep_relaying(&self, own_url: String, stop: CancellationToken) {
-        self.relays.keep(own_url, stop);
+    pub fn use_relays(&self, relays: Arc<dyn Relays>) {
+        _ = self.relays.set(relays);
     }
 
     fn changed(&self, key: Key) {
@@ -142,7 +138,7 @@ impl Registry {
 
     /// The entry, if `who` may do this to it.
     pub fn find(&self, who: &Identity, action: Action, kind: Kind, id: &str) -> Result<Item> {
-        let item = self.item(&Key::new(kind, id)).ok_or_else(|| Error::unknown(kind, id))?;
+        let item = self.item(&Key::new(kind, id)).ok_or_else(|| kind.unknown(id))?;
         self.access.check(who, action, &item).map(|()| item)
     }
 

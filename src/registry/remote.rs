@@ -13,8 +13,15 @@ use crate::{
         catalog::Kind,
         user::Identity,
     },
-    outbound::a2a::fetch_card,
+    outbound::a2a::{Remote, fetch_card},
 };
+
+/// What runs the relays.
+#[async_trait::async_trait]
+pub trait Relays: Send + Sync {
+    /// Registers the agent, and relays for it from this node.
+    async fn start(&self, owner: &UserId, agent: AgentSpec) -> Result<()>;
+}
 
 pub enum CardSource {
     Text(String),
@@ -69,7 +76,14 @@ impl Registry {
 
     /// Why calls to a remote agent cannot work, if that shows without trying.
     pub fn obstacle(&self, agent: &AgentSpec) -> Option<Error> {
-        agent.is_remote().then(|| self.relays.obstacle(agent)).flatten()
+        agent.is_remote().then(|| Card::of(agent).and_then(|card| self.outbound.check(&card.interface()?.url)).err())?
+    }
+
+    /// A client of a remote agent, with its credentials.
+    pub fn remote(&self, owner: &UserId, agent: &AgentSpec) -> Result<Remote> {
+        let outbound =
+            signing(&self.outbound, &self.access, &Target::agent(agent, owner), agent.credentials.as_deref());
+        Remote::new(outbound, &Card::of(agent)?)
     }
 
     async fn describe(&self, id: &AgentId, target: &Target<'_>, given: RemoteAgent) -> Result<AgentSpec> {
@@ -83,7 +97,7 @@ impl Registry {
                 (sealed, text, Some(url))
             }
         };
-        let agent = AgentSpec::from_card(id.clone(), &text)?;
+        let agent = Card::describe_agent(id.clone(), &text)?;
         check_origin(credentials.as_deref(), &url_in(&text))?;
         Ok(AgentSpec {
             name: given.name.unwrap_or(agent.name),
@@ -99,9 +113,9 @@ impl Registry {
     /// One that cannot be called is listed all the same, as down.
     async fn register(&self, owner: &UserId, agent: AgentSpec) -> Result<Item> {
         let id = agent.id.clone();
-        match self.relays.obstacle(&agent) {
-            Some(_) => self.directory.list(owner, agent).await?,
-            None => self.relays.start(owner, &agent).await?,
+        match self.relays.get().filter(|_| self.obstacle(&agent).is_none()) {
+            Some(relays) => relays.start(owner, agent).await?,
+            None => self.directory.list(owner, agent).await?,
         }
         Ok(Item::Agent(self.directory.entry(id.as_str()).ok_or_else(|| Error::unknown_agent(&id))?.profile))
     }

@@ -90,7 +90,7 @@ impl Registry {
         if after.as_ref() != Some(before) {
             after.iter_mut().for_each(|after| after.label.updated_at = Timestamp::now());
             let replace = |stored: Option<Service>| match stored.filter(|stored| stored.label.uid == before.label.uid) {
-                None => Err(Error::unknown(before.kind, &before.label.id)),
+                None => Err(before.kind.unknown(&before.label.id)),
                 Some(stored) if stored == *before || after.is_none() => Ok(after.clone()),
                 Some(_) => Err(Error::unavailable("the service was changed meanwhile; try again")),
             };

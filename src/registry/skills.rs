@@ -151,7 +151,7 @@ impl Registry {
     }
 
     fn own_skill(&self, who: &Identity, id: &str, stored: Option<Skill>) -> Result<Skill> {
-        let skill = stored.ok_or_else(|| Error::unknown(Kind::Skill, id))?;
+        let skill = stored.ok_or_else(|| Kind::Skill.unknown(id))?;
         self.access.check(who, Action::Manage, &skill).map(|()| skill)
     }
 
@@ -177,6 +177,6 @@ impl Registry {
         if outcome.as_ref().is_err_and(|error| error.code != Code::Unavailable) && !blobs.is_empty() {
             _ = self.store.delete_blobs(&blobs).await;
         }
-        outcome?.ok_or_else(|| Error::unknown(Kind::Skill, id))
+        outcome?.ok_or_else(|| Kind::Skill.unknown(id))
     }
 }

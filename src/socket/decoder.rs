@@ -48,7 +48,24 @@ struct OpenMessage {
     bytes: Option<Vec<u8>>,
 }
 
+/// A message of which only a part has come.
+#[derive(Debug, Clone, Copy)]
+pub struct Partial {
+    pub held: usize,
+    /// How many more bytes are sure to be of this message.
+    pub missing: usize,
+    /// Whether further fragments follow those.
+    pub is_fragmented: bool,
+}
+
 impl Decoder {
+    pub fn partial(&self) -> Option<Partial> {
+        let held = self.message.as_ref()?.bytes.as_ref()?.len();
+        let frame = self.frame.as_ref().filter(|frame| matches!(frame.opcode, OpCode::Data(_)));
+        let missing = frame.map_or(0, |frame| frame.remaining as usize);
+        Some(Partial { held, missing, is_fragmented: frame.is_none_or(|frame| !frame.is_final) })
+    }
+
     /// Consumes all of `input`, which it unmasks in place. After an error the socket must be closed.
     /// `on` may change the `limit` for the messages that follow.
     pub fn feed(

@@ -1,241 +1,242 @@
-//! The write side of a socket. Any task may queue frames, and none ever blocks on a slow reader.
+//! The write side of a socket, as a sink. Any task may queue frames, and none ever blocks on a slow reader.
+//!
+//! What is queued within [`coalesce`] is written when that ends, by the same thread. The rest is written by the
+//! socket's own task.
 
 use std::{
-    cell::RefCell,
-    collections::VecDeque,
-    io::{self, IoSlice},
-    mem,
+    io, mem,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
-use futures_util::task::AtomicWaker;
+use futures_util::{FutureExt, future::BoxFuture, task::AtomicWaker};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, OpCode};
 
-use super::{Close, put_header, text_frame, wire::Writer};
-use crate::model::{Code, Result, json, limits};
+use super::{
+    Close,
+    read_tracker::{ReadTracker, Reading},
+    wire::Writer,
+    write_queue::{TEXT, WriteQueue},
+};
+use crate::{
+    budget::{Charge, Pool, SMALL_BYTES, Share},
+    model::{
+        ack::{Ack, Done},
+        frame::Frame,
+        json::{self, Json},
+        limits,
+    },
+    queue::{Flush, coalesce, defer},
+    sink::{Delivery, Failure, Sink},
+};
 
-/// Called once: when the frames have been written to the kernel, or with the reason why they were not.
-pub type Receipt = Box<dyn FnOnce(Result<()>) + Send>;
+/// The share is charged in steps of this, so a socket that keeps up never touches it.
+const CHARGE_STEP: usize = 4 << 10;
 
-const SLICES_PER_WRITE: usize = 256;
-
-thread_local! {
-    /// The outboxes to flush when this thread's [`coalesce`] ends.
-    static TOUCHED: RefCell<(bool, Vec<Arc<Outbox>>)> = RefCell::default();
-}
-
-/// Runs `work`, and then writes what it queued with one call for each socket, on this thread.
-/// What is queued outside such a scope is written by the socket's own task.
-pub fn coalesce<T>(work: impl FnOnce() -> T) -> T {
-    let nested = TOUCHED.with_borrow_mut(|(open, _)| mem::replace(open, true));
-    let result = work();
-    if !nested {
-        // A flush settles receipts, which may touch more outboxes.
-        loop {
-            let touched = TOUCHED.with_borrow_mut(|(_, touched)| mem::take(touched));
-            if touched.is_empty() {
-                break;
-            }
-            touched.iter().for_each(|outbox| outbox.flush());
-        }
-        TOUCHED.with_borrow_mut(|(open, _)| *open = false);
-    }
-    result
-}
-
-struct Chunk {
-    frames: Bytes,
-    receipt: Option<Receipt>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 enum Phase {
-    #[default]
     Open,
     /// The close frame is queued, and nothing may follow it.
     Closing,
     Dead,
 }
 
-#[derive(Default)]
-struct Queue {
+struct PongWaiter {
+    ping: u64,
+    tell: oneshot::Sender<()>,
+}
+
+struct State {
     /// It goes when the socket dies, so that whoever still has the outbox does not keep the file open.
     stream: Option<Writer>,
     phase: Phase,
-    chunks: VecDeque<Chunk>,
-    /// How much of the first bucket has been written.
-    written: usize,
-    bytes: usize,
+    queue: WriteQueue,
+    reads: ReadTracker,
+    charge: Charge,
     /// The newest `state`. It is written when nothing else waits.
-    state: Option<Bytes>,
+    screen: Option<Bytes>,
     /// Whether someone is already bound to flush.
     scheduled: bool,
     /// Whether the kernel's buffer was full at the last write.
     blocked: bool,
     progressed: bool,
-    pings: u64,
-    /// Who waits for the pong to which ping.
-    readers: Vec<(u64, oneshot::Sender<()>)>,
+    /// Whether someone has found no credit.
+    starved: bool,
+    pong_waiters: Vec<PongWaiter>,
 }
 
 pub struct Outbox {
-    /// Tells this socket from others, on any node.
-    pub id: u64,
-    queue: Mutex<Queue>,
+    id: u64,
+    this: Weak<Self>,
+    state: Mutex<State>,
     /// Whether the socket's own task has work to do here.
     due: AtomicBool,
     task: AtomicWaker,
-    death: Notify,
+    changed: Notify,
 }
 
 impl Outbox {
-    pub fn new(stream: Writer) -> Arc<Self> {
-        let (queue, (due, task, death)) =
-            (Queue { stream: Some(stream), ..Queue::default() }.into(), Default::default());
-        Arc::new(Self { id: rand::random(), queue, due, task, death })
-    }
-
-    /// Queues a frame that cannot be refused, such as an answer. Whoever causes many checks [`Self::has_room`].
-    pub fn send(self: &Arc<Self>, frame: &impl Serialize) {
-        self.send_frames(text_frame(&json::encode(frame)));
-    }
-
-    pub fn send_frames(self: &Arc<Self>, frames: Bytes) {
-        self.push(&mut self.queue.lock(), Chunk { frames, receipt: None });
-    }
-
-    /// Queues frames from someone else, unless the reader is too far behind.
-    pub fn deliver(self: &Arc<Self>, frames: Vec<u8>, receipt: Receipt) {
-        let mut queue = self.queue.lock();
-        let refusal = if queue.phase != Phase::Open {
-            Code::UnknownAddress.because("the recipient's socket is closing")
-        } else if queue.backlog() >= limits::UNREAD_BYTES {
-            Code::RecipientBusy.because("the recipient is not reading its messages fast enough")
-        } else {
-            return self.push(&mut queue, Chunk { frames: frames.into(), receipt: Some(receipt) });
+    pub fn new(stream: Writer, share: &Arc<Share>) -> Arc<Self> {
+        let state = State {
+            stream: Some(stream),
+            phase: Phase::Open,
+            queue: WriteQueue::default(),
+            reads: ReadTracker::default(),
+            charge: share.charge(Pool::Unread, 0),
+            screen: None,
+            scheduled: false,
+            blocked: false,
+            progressed: false,
+            starved: false,
+            pong_waiters: Vec::new(),
         };
-        drop(queue);
-        receipt(Err(refusal));
+        let (due, task, changed) = Default::default();
+        Arc::new_cyclic(|this| Self { id: rand::random(), this: this.clone(), state: state.into(), due, task, changed })
+    }
+
+    /// For a socket that has just signed in.
+    pub fn charge_to(&self, share: &Arc<Share>) {
+        let mut state = self.state.lock();
+        state.charge = share.charge(Pool::Unread, state.charge.bytes());
+    }
+
+    /// Queues an answer, which cannot be refused.
+    pub fn send_json(&self, frame: &impl Serialize) {
+        self.push(TEXT, &[json::encode(frame).as_bytes()]);
     }
 
     /// Replaces any `state` that has not been written yet.
-    pub fn show(self: &Arc<Self>, state: Bytes) {
-        let mut queue = self.queue.lock();
-        if queue.phase == Phase::Open {
-            queue.state = Some(state);
-            self.schedule(&mut queue);
+    pub fn show(&self, document: Bytes) {
+        let mut state = self.state.lock();
+        if state.phase == Phase::Open {
+            state.screen = Some(document);
+            self.schedule(&mut state);
         }
     }
 
-    pub fn ping(self: &Arc<Self>) {
-        self.push_ping(&mut self.queue.lock());
+    pub fn ping(&self) {
+        let mut state = self.state.lock();
+        state.push_ping();
+        self.schedule(&mut state);
     }
 
-    pub fn pong(self: &Arc<Self>, payload: &[u8]) {
-        self.send_frames(control(Control::Pong, payload));
+    pub fn pong(&self, payload: &[u8]) {
+        self.push(OpCode::Control(Control::Pong), &[payload]);
     }
 
-    /// Whether the client reads all that is queued so far, which it shows by answering a ping that follows it.
-    pub fn read_by_client(self: &Arc<Self>) -> impl Future<Output = bool> + use<> {
-        let (tell, told) = oneshot::channel();
-        let mut queue = self.queue.lock();
-        if queue.phase == Phase::Open {
-            let ping = self.push_ping(&mut queue);
-            queue.readers.push((ping, tell));
-        }
-        async { told.await.is_ok() }
-    }
-
+    /// The caller is within [`coalesce`].
     pub fn ponged(&self, payload: &[u8]) {
-        if let Ok(ping) = payload.try_into().map(u64::from_be_bytes) {
-            let mut queue = self.queue.lock();
-            queue.readers.extract_if(.., |(awaited, _)| *awaited <= ping).for_each(|(_, tell)| _ = tell.send(()));
+        let state = &mut *self.state.lock();
+        if let Some(ping) = payload.try_into().map(u64::from_be_bytes).ok().filter(|ping| *ping < state.queue.written) {
+            state.reads.read(ping);
+            state.pong_waiters.extract_if(.., |waiter| waiter.ping <= ping).for_each(|it| _ = it.tell.send(()));
+            self.settle(state);
         }
+    }
+
+    /// Whether there have been live messages since [`Self::check_reading`] last said that all was read.
+    pub fn needs_checks(&self) -> bool {
+        self.state.lock().reads.is_ticking
+    }
+
+    /// Call it once a second, until it says that all has been read.
+    pub fn check_reading(&self) -> Reading {
+        let state = &mut *self.state.lock();
+        if state.reads.is_ping_due() {
+            state.push_ping();
+            self.schedule(state);
+        }
+        state.reads.tick(state.queue.written)
     }
 
     /// Queues the close frame behind whatever waits.
-    pub fn close(self: &Arc<Self>, close: Close) {
-        let frames = control(Control::Close, &[&close.code.to_be_bytes(), close.reason.as_bytes()].concat());
-        let mut queue = self.queue.lock();
-        self.push(&mut queue, Chunk { frames, receipt: None });
-        queue.state = None;
-        if queue.phase == Phase::Open {
-            queue.phase = Phase::Closing;
+    pub fn close(&self, close: Close) {
+        let mut state = self.state.lock();
+        if state.phase == Phase::Open {
+            let payload = [&close.code.to_be_bytes(), close.reason.as_bytes()];
+            state.queue.push(OpCode::Control(Control::Close), &payload, None);
+            (state.phase, state.screen) = (Phase::Closing, None);
         }
-        drop(queue);
+        drop(state);
+        self.changed.notify_waiters();
         self.wake();
     }
 
     /// Fails what has not begun to be written, and closes.
-    pub fn abandon(self: &Arc<Self>, close: Close) {
-        let mut queue = self.queue.lock();
-        let mut committed = queue.written + queue.stream.as_ref().map_or(0, Writer::committed);
-        let is_begun = |chunk: &&Chunk| {
-            let left = committed.saturating_sub(chunk.frames.len());
-            mem::replace(&mut committed, left) > 0
-        };
-        let begun = queue.chunks.iter().take_while(is_begun).count();
-        let dropped = queue.chunks.split_off(begun);
-        queue.bytes -= dropped.iter().map(|chunk| chunk.frames.len()).sum::<usize>();
-        drop(queue);
+    pub fn abandon(&self, close: Close) {
+        coalesce(|| {
+            let state = &mut *self.state.lock();
+            if state.phase == Phase::Open {
+                state.queue.drop_unbegun(state.stream.as_ref().map_or(0, Writer::committed));
+                state.reads.fail_after(state.queue.end, Failure::Stalled);
+                self.settle(state);
+            }
+        });
         self.close(close);
-        fail(dropped, Code::RecipientBusy, "the recipient stopped reading, and its socket was closed");
+    }
+
+    /// No more pongs will be read, so what has been written and not confirmed stays in doubt.
+    pub fn stop_tracking(&self) {
+        coalesce(|| self.state.lock().reads.fail_written());
     }
 
     /// Fails all that waits. Nothing is written after this.
     pub fn kill(&self) {
-        let dead = mem::replace(&mut *self.queue.lock(), Queue { phase: Phase::Dead, ..Queue::default() });
-        fail(dead.chunks, Code::DeliveryUnknown, "the recipient's socket closed before delivery was confirmed");
-        self.death.notify_waiters();
+        coalesce(|| {
+            let state = &mut *self.state.lock();
+            state.reads.fail_after(0, Failure::Unread);
+            state.queue.clear();
+            state.pong_waiters.clear();
+            (state.stream, state.phase, state.screen) = (None, Phase::Dead, None);
+            state.charge.resize(0);
+        });
+        self.changed.notify_waiters();
         self.wake();
     }
 
     pub async fn died(&self) {
-        let death = self.death.notified();
-        if !self.is_dead() {
-            death.await;
+        loop {
+            let changed = self.changed.notified();
+            if self.is_dead() {
+                return;
+            }
+            changed.await;
         }
     }
 
     /// Once the close frame has been written, tells the client that nothing follows. Returns whether it has.
     pub fn hang_up_if_flushed(&self) -> bool {
-        let mut queue = self.queue.lock();
-        if queue.bytes == 0 {
-            queue.stream = None;
-        }
-        queue.bytes == 0
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.queue.lock().phase == Phase::Open
+        let mut state = self.state.lock();
+        let is_flushed = state.queue.len() == 0;
+        state.stream.take_if(|_| is_flushed);
+        is_flushed
     }
 
     pub fn is_dead(&self) -> bool {
-        self.queue.lock().phase == Phase::Dead
+        self.state.lock().phase == Phase::Dead
     }
 
-    /// The memory of what waits to be written.
+    /// The bytes that wait to be written.
     pub fn backlog(&self) -> usize {
-        self.queue.lock().backlog()
+        self.state.lock().queue.len()
     }
 
-    /// Whether there is room for frames that can as well wait in the store.
-    pub fn has_room(&self) -> bool {
-        self.backlog() < limits::UNREAD_BYTES / 2
+    /// The payload of the largest frame that it has ever queued.
+    pub fn largest_frame(&self) -> usize {
+        self.state.lock().queue.largest_frame
     }
 
     /// Whether the reader has taken nothing since the last call, although there was more to write.
     pub fn is_stuck(&self) -> bool {
-        let mut queue = self.queue.lock();
-        !mem::take(&mut queue.progressed) && queue.blocked
+        let mut state = self.state.lock();
+        !mem::take(&mut state.progressed) && state.blocked
     }
 
     /// Wakes the socket's task.
@@ -251,7 +252,7 @@ impl Outbox {
             return false;
         }
         loop {
-            if self.queue.lock().is_still_blocked(cx) {
+            if self.state.lock().is_still_blocked(cx) {
                 self.due.store(true, Ordering::Release);
                 return true;
             }
@@ -261,38 +262,40 @@ impl Outbox {
         }
     }
 
-    fn push_ping(self: &Arc<Self>, queue: &mut Queue) -> u64 {
-        queue.pings += 1;
-        let frames = control(Control::Ping, &queue.pings.to_be_bytes());
-        self.push(queue, Chunk { frames, receipt: None });
-        queue.pings
-    }
-
-    fn push(self: &Arc<Self>, queue: &mut Queue, chunk: Chunk) {
-        if queue.phase == Phase::Open {
-            queue.bytes += chunk.frames.len();
-            queue.chunks.push_back(chunk);
-            self.schedule(queue);
+    #[inline]
+    fn push(&self, opcode: OpCode, pieces: &[&[u8]]) {
+        let state = &mut *self.state.lock();
+        if state.phase == Phase::Open {
+            if state.queue.push(opcode, pieces, None) {
+                state.reads.end_range();
+            }
+            self.schedule(state);
         }
     }
 
-    fn schedule(self: &Arc<Self>, queue: &mut Queue) {
-        if !mem::replace(&mut queue.scheduled, true) {
-            TOUCHED.with_borrow_mut(|(open, touched)| if *open { touched.push(self.clone()) } else { self.wake() });
-        }
-    }
-
-    fn flush(&self) {
-        if self.write().is_pending() {
+    #[inline]
+    fn schedule(&self, state: &mut State) {
+        state.update_charge();
+        if !mem::replace(&mut state.scheduled, true) && !self.this.upgrade().is_some_and(|this| defer(this)) {
             self.wake();
+        }
+    }
+
+    /// Gives back what is no longer held.
+    fn settle(&self, state: &mut State) {
+        state.update_charge();
+        if state.starved && state.credit() > 0 {
+            state.starved = false;
+            self.changed.notify_waiters();
         }
     }
 
     /// Writes until nothing is left, or the kernel's buffer is full.
     fn write(&self) -> Poll<()> {
-        let mut receipts = Vec::new();
-        let outcome = self.queue.lock().write(&mut receipts);
-        receipts.into_iter().for_each(|receipt| receipt(Ok(())));
+        let mut state = self.state.lock();
+        let outcome = state.write();
+        self.settle(&mut state);
+        drop(state);
         match outcome {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Poll::Pending,
             Err(_) => self.kill(),
@@ -302,53 +305,142 @@ impl Outbox {
     }
 }
 
-impl Queue {
+impl Flush for Outbox {
+    fn flush(&self) {
+        if self.write().is_pending() {
+            self.wake();
+        }
+    }
+}
+
+impl Sink for Outbox {
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn share(&self) -> Arc<Share> {
+        self.state.lock().charge.share().clone()
+    }
+
+    fn credit(&self) -> usize {
+        let mut state = self.state.lock();
+        let credit = state.credit();
+        state.starved |= credit == 0;
+        credit
+    }
+
+    fn is_drained(&self) -> bool {
+        self.backlog() == 0
+    }
+
+    fn is_open(&self) -> bool {
+        self.state.lock().phase == Phase::Open
+    }
+
+    fn changed(&self) -> &Notify {
+        &self.changed
+    }
+
+    fn send(&self, frame: Frame) {
+        self.send_json(&frame);
+    }
+
+    fn send_stored(&self, frame: &str) {
+        self.push(TEXT, &[frame.as_bytes()]);
+    }
+
+    fn acknowledge(&self, id: Option<&Json>, command: &'static str) {
+        self.push(TEXT, &Ack { id, command, fields: Done {} }.pieces().map(str::as_bytes));
+    }
+
+    fn offer(&self, Delivery { frame, shared_content, receipts, range }: Delivery) -> Result<(), Failure> {
+        let state = &mut *self.state.lock();
+        if state.phase != Phase::Open {
+            return Err(Failure::NoAddress);
+        }
+        let own_bytes = if shared_content.is_some() { 0 } else { frame.content.len() };
+        if state.backlog() >= limits::UNREAD_BYTES || !state.fits_share(own_bytes) {
+            return Err(Failure::Busy);
+        }
+        let is_new_buffer = frame.with_pieces(|pieces| {
+            state.queue.push(TEXT, &pieces[..pieces.len() - usize::from(shared_content.is_some())], shared_content)
+        });
+        if state.reads.track(receipts, range, state.queue.end, is_new_buffer) {
+            self.wake();
+        }
+        if state.reads.is_ping_due_in_burst(state.queue.end) {
+            state.push_ping();
+        }
+        self.schedule(state);
+        Ok(())
+    }
+
+    fn confirm_read(&self) -> BoxFuture<'static, bool> {
+        let (tell, told) = oneshot::channel();
+        let state = &mut *self.state.lock();
+        if state.phase == Phase::Open {
+            state.pong_waiters.push(PongWaiter { ping: state.queue.end, tell });
+            state.push_ping();
+            self.schedule(state);
+        }
+        told.map(|told| told.is_ok()).boxed()
+    }
+}
+
+impl State {
     fn backlog(&self) -> usize {
-        const CHUNK_OVERHEAD: usize = 128;
-        self.bytes + self.chunks.len() * CHUNK_OVERHEAD
+        self.queue.len() + self.reads.bytes()
+    }
+
+    /// A socket that keeps up gets small frames even while its user's other sockets have used up their share.
+    fn fits_share(&self, bytes: usize) -> bool {
+        let (share, keeps_up) = (self.charge.share(), !self.blocked && self.backlog() + bytes <= SMALL_BYTES);
+        if keeps_up { share.has_spare_room(Pool::Unread) } else { share.has_room(Pool::Unread, bytes) }
+    }
+
+    fn credit(&self) -> usize {
+        let own = (limits::UNREAD_BYTES / 2).saturating_sub(self.backlog());
+        match self.phase {
+            Phase::Open if self.charge.share().has_room(Pool::Unread, 0) => own,
+            Phase::Open if self.queue.len() == 0 && self.fits_share(0) => SMALL_BYTES,
+            _ => 0,
+        }
+    }
+
+    fn update_charge(&mut self) {
+        self.charge.resize((self.queue.own_bytes() + self.reads.bytes()) / CHARGE_STEP * CHARGE_STEP);
+    }
+
+    fn push_ping(&mut self) {
+        if self.phase == Phase::Open {
+            let position = self.queue.end;
+            self.queue.push(OpCode::Control(Control::Ping), &[&position.to_be_bytes()], None);
+            self.reads.pinged(position);
+        }
     }
 
     fn is_still_blocked(&self, cx: &mut Context<'_>) -> bool {
         self.blocked && self.stream.as_ref().is_some_and(|stream| stream.poll_ready(cx).is_pending())
     }
 
-    fn write(&mut self, receipts: &mut Vec<Receipt>) -> io::Result<()> {
+    fn write(&mut self) -> io::Result<()> {
+        if self.reads.is_ping_due() {
+            self.push_ping();
+        }
         while let Some(stream) = &self.stream {
-            let Some(first) = self.chunks.front() else {
-                let Some(frames) = self.state.take() else { break };
-                self.bytes += frames.len();
-                self.chunks.push_back(Chunk { frames, receipt: None });
-                continue;
-            };
-            let first = &first.frames[self.written..];
-            let outcome = if self.chunks.len() == 1 {
-                stream.write(&[IoSlice::new(first)])
-            } else {
-                let rest = self.chunks.iter().take(SLICES_PER_WRITE).skip(1).map(|chunk| &chunk.frames[..]);
-                stream.write(&[first].into_iter().chain(rest).map(IoSlice::new).collect::<Vec<_>>())
-            };
-            self.blocked = outcome.is_err();
-            self.written += outcome?;
-            self.progressed = true;
-            while let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.frames.len() <= self.written) {
-                self.written -= chunk.frames.len();
-                self.bytes -= chunk.frames.len();
-                receipts.extend(chunk.receipt);
+            if self.queue.len() == 0 {
+                // With no room, this document waits for the next to replace it.
+                let has_room = self.screen.is_some() && self.charge.share().has_spare_room(Pool::Unread);
+                let Some(document) = self.screen.take_if(|_| has_room) else { break };
+                self.queue.push(TEXT, &[&document], None);
             }
+            let outcome = self.queue.write_to(stream);
+            self.blocked = outcome.is_err();
+            outcome?;
+            self.progressed = true;
+            self.reads.written(self.queue.written);
         }
         self.scheduled = false;
-        self.chunks.shrink_to(1);
         Ok(())
     }
-}
-
-fn control(kind: Control, payload: &[u8]) -> Bytes {
-    let mut frame = Vec::new();
-    put_header(&mut frame, OpCode::Control(kind), payload.len());
-    frame.extend_from_slice(payload);
-    frame.into()
-}
-
-fn fail(chunks: VecDeque<Chunk>, code: Code, message: &str) {
-    chunks.into_iter().filter_map(|chunk| chunk.receipt).for_each(|receipt| receipt(Err(code.because(message))));
 }

@@ -4,7 +4,7 @@ use std::{
     io::{self, ErrorKind::WouldBlock, IoSlice, Read, Write},
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use parking_lot::Mutex;
@@ -35,9 +35,16 @@ pub fn split(stream: TcpStream, tls: Option<ServerConnection>) -> (Reader, Write
 /// The stream as rustls wants it.
 struct Bare<'a>(&'a TcpStream);
 
-impl Read for Bare<'_> {
+/// The same for reading. After a short read, tokio knows that the next would find nothing, which saves that call.
+struct Polled<'a, 'b>(&'a mut OwnedReadHalf, &'a mut Context<'b>);
+
+impl Read for Polled<'_, '_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.try_read(buffer)
+        let mut buffer = ReadBuf::new(buffer);
+        match Pin::new(&mut *self.0).poll_read(self.1, &mut buffer) {
+            Poll::Ready(outcome) => outcome.map(|()| buffer.filled().len()),
+            Poll::Pending => Err(WouldBlock.into()),
+        }
     }
 }
 
@@ -71,14 +78,21 @@ impl Reader {
         let session = &mut tls.lock().session;
         loop {
             match session.reader().read(buffer) {
-                Err(error) if error.kind() == WouldBlock => ready!(self.0.as_ref().poll_read_ready(cx))?,
+                Err(error) if error.kind() == WouldBlock => {}
                 outcome => return Poll::Ready(outcome),
             }
-            match session.read_tls(&mut Bare(self.0.as_ref())) {
-                Err(error) if error.kind() != WouldBlock => return Poll::Ready(Err(error)),
-                _ => _ = session.process_new_packets().map_err(io::Error::other)?,
+            match session.read_tls(&mut Polled(&mut self.0, cx)) {
+                Err(error) if error.kind() == WouldBlock => return Poll::Pending,
+                Err(error) => return Poll::Ready(Err(error)),
+                Ok(_) => _ = session.process_new_packets().map_err(io::Error::other)?,
             }
         }
+    }
+
+    /// Ready when a read may find something.
+    pub fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let has_plaintext = self.1.as_ref().is_some_and(|tls| !tls.lock().session.wants_read());
+        if has_plaintext { Poll::Ready(()) } else { self.0.as_ref().poll_read_ready(cx).map(drop) }
     }
 }
 

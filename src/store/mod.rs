@@ -21,13 +21,13 @@ use crate::model::{
     a2a::TaskState,
     agent::Profile,
     json,
-    message::{MessageId, MessageNumber, MessageOutcome, StoredMessage},
+    message::{MessageNumber, MessageOutcome, MessageRef, StoredMessage},
     task::{Event, TaskBrief, TaskRecord, TaskSummary},
     user::{User, UserChange},
 };
 
 /// The format of what this build stores.
-pub const FORMAT: i64 = 1;
+pub const FORMAT: i64 = 2;
 
 fn check_format(found: i64) -> anyhow::Result<()> {
     anyhow::ensure!(
@@ -95,11 +95,16 @@ pub trait Profiles: Send + Sync {
     async fn remove_profiles(&self, profiles: &[(AgentId, u64)]) -> Result<()>;
 }
 
+/// Messages of up to this many bytes together may be stored as one.
+pub const BUCKET_BYTES: usize = 16 << 10;
+
 /// Which pending messages to drop.
 #[derive(Debug, Clone, Copy)]
 pub enum MessageSelection<'a> {
     In(&'a [AgentKey]),
     AcceptedBefore(Timestamp),
+    /// One that is larger than [`BUCKET_BYTES`].
+    Large(MessageNumber),
 }
 
 #[async_trait]
@@ -107,7 +112,7 @@ pub trait Mail: Send + Sync {
     /// Adds messages in order. For each, says whether it was added, which it is not if its key is taken.
     async fn add_messages(&self, messages: &[&StoredMessage]) -> Result<Vec<bool>>;
 
-    async fn message_with_key(&self, key: &str) -> Result<Option<MessageId>>;
+    async fn message_with_key(&self, key: &str) -> Result<Option<MessageRef>>;
 
     /// The first pending messages but for those in `skip`, with their frames, until `count` or `bytes` is reached.
     async fn messages(
@@ -121,8 +126,15 @@ pub trait Mail: Send + Sync {
     /// The number of pending messages, and their bytes.
     async fn mailbox_size(&self, mailbox: &AgentKey) -> Result<[u64; 2]>;
 
-    /// The mailboxes with pending messages: all, or those `among` these.
-    async fn mailboxes(&self, among: Option<&[AgentKey]>) -> Result<Vec<AgentKey>>;
+    /// Those of these mailboxes that have pending messages.
+    async fn mailboxes(&self, among: &[AgentKey]) -> Result<Vec<AgentKey>>;
+
+    /// The next mailboxes with pending messages, in the order of their keys as text: at most `limit`, and at least
+    /// one if there is one.
+    async fn mailboxes_after(&self, after: Option<&AgentKey>, limit: usize) -> Result<Vec<AgentKey>>;
+
+    /// Changes whenever the oldest pending messages leave, at next to no cost.
+    async fn mailbox_head(&self, mailbox: &AgentKey) -> Result<Option<MessageNumber>>;
 
     /// Deletes pending messages, each only from the mailbox named. Their keys stay taken.
     async fn confirm_messages(&self, messages: &[(&AgentKey, &[MessageNumber])]) -> Result<()>;

@@ -18,7 +18,7 @@ use crate::{
         Result, TaskId,
         a2a::{TaskState, text_of},
         advice::Candidate,
-        frame::{Caller, Frame},
+        frame::{Caller, Frame, TaskCanceled, TaskStart},
         json::Json,
         task::{EventKind, Holder, TaskRecord},
     },
@@ -160,7 +160,7 @@ impl Dispatcher<'_> {
     }
 
     fn has_room(&self) -> bool {
-        self.connection.outbox.is_open() && self.connection.outbox.has_room()
+        self.connection.sink.credit() > 0
     }
 
     pub fn load(&self) -> usize {
@@ -190,7 +190,9 @@ impl Dispatcher<'_> {
     /// Tells the agent to stop. The task stays unanswered, so that a late `finish` is not taken for another's.
     fn cancel_on_agent(&mut self, id: &TaskId, checkpoint: Option<&Json>) {
         let Some(hold) = self.held.get(id).copied().filter(|hold| *hold != Hold::Cancelled) else { return };
-        self.connection.outbox.send(&Frame::TaskCancel { target: self.presence.id(), task_id: id, checkpoint });
+        let canceled =
+            TaskCanceled { target: self.presence.id().clone(), task_id: id.clone(), checkpoint: checkpoint.cloned() };
+        self.connection.sink.send(Frame::TaskCancel(canceled));
         if hold == Hold::Working
             && self.held.values().filter(|hold| **hold == Hold::Cancelled).count() < MOST_UNANSWERED
         {
@@ -293,8 +295,8 @@ impl Dispatcher<'_> {
         history.iter_mut().for_each(|history| _ = history.pop());
         // Only this node knows the groups of the agent's user, on which a policy may depend.
         let may_call = |it: &&Candidate| {
-            let who = self.connection.who.as_ref().map(|who| who.through(Some(self.presence.id())));
-            self.directory.allows(who.as_ref(), Action::Call, &it.agent_id)
+            let who = self.connection.who.through(Some(self.presence.id()));
+            self.directory.allows(Some(&who), Action::Call, &it.agent_id)
         };
         let suggestions = task.suggestions.as_ref().map(|all| all.iter().filter(may_call).cloned().collect::<Vec<_>>());
         for number in &hand {
@@ -305,23 +307,25 @@ impl Dispatcher<'_> {
                 let crossed = task.watchers.first() != Some(&self.presence.address.node);
                 let span = TraceSpan::deliver(self.presence.id().as_str(), crossed, task.traceparent.as_deref())
                     .with("a2a.task.id", &task.id);
-                self.connection.outbox.send(&Frame::TaskStart {
-                    target: self.presence.id(),
+                self.connection.sink.send(Frame::TaskStart(TaskStart {
+                    target: self.presence.id().clone(),
                     task: text_of(&message.parts),
-                    task_id: &task.id,
-                    context_id: &task.context_id,
+                    task_id: task.id.clone(),
+                    context_id: task.context_id.clone(),
                     attempt: task.attempt,
-                    message: &message,
-                    extras: &extras,
-                    checkpoint: task.checkpoint.as_ref(),
-                    history: history.take().as_deref(),
+                    message,
+                    metadata: extras.metadata,
+                    accepted_output_modes: extras.accepted_output_modes,
+                    extensions: extras.extensions,
+                    checkpoint: task.checkpoint.clone(),
+                    history: history.take(),
                     caller: Caller {
-                        user_id: &task.caller,
-                        agent_id: task.requester.as_ref().map(|from| &from.agent.id),
+                        user_id: task.caller.clone(),
+                        agent_id: task.requester.as_ref().map(|from| from.agent.id.clone()),
                     },
-                    suggestions: suggestions.as_deref(),
-                    traceparent: span.traceparent(),
-                });
+                    suggestions: suggestions.clone(),
+                    traceparent: span.traceparent().map(str::to_owned),
+                }));
             }
         }
         self.began |= self.held.insert(task.id.clone(), Hold::Working) != Some(Hold::Working) || !hand.is_empty();

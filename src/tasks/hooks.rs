@@ -14,7 +14,6 @@ use super::{
     log::Log,
 };
 use crate::{
-    client::is_retryable,
     mesh::Mesh,
     model::{
         Error, Result, TaskId,
@@ -96,7 +95,7 @@ impl WebhookSenders {
                 }
             };
             let posted = Change::Posted { hook: id.to_owned(), up_to };
-            while self.log.apply(&follower.task().id, posted.clone()).await.is_err_and(|error| is_retryable(&error)) {
+            while self.log.apply(&follower.task().id, posted.clone()).await.is_err_and(|error| error.is_retryable()) {
                 sleep(FIRST_RETRY).await;
             }
             if up_to == u64::MAX {
@@ -113,7 +112,7 @@ impl WebhookSenders {
                 let hook = task.hooks.iter().find(|hook| hook.config.id == id);
                 let Some(hook) = hook.filter(|_| task.webhook_node == Some(self.mesh.me())) else { return Ok(false) };
                 match self.post(&task, hook, event).await {
-                    Err(error) if tries < TRIES && is_retryable(&error) => {
+                    Err(error) if tries < TRIES && error.is_retryable() => {
                         sleep(FIRST_RETRY * 2_u32.pow(tries - 1)).await
                     }
                     Err(error) => return Err(error),

@@ -186,7 +186,7 @@ impl Log {
             if archives {
                 task.tail.clear();
             }
-            let scope = InspectionScope { request_to: None, answer_from: Some(&before.agent.id) };
+            let scope = InspectionScope { answer_from: Some(&before.agent.id), ..InspectionScope::default() };
             let mut apply = |change| {
                 let mut scanner = inspector.scanner(scope);
                 scanner.findings.extend(verdict.clone());

@@ -1,5 +1,6 @@
 //! The one task engine, in A2A 1.0's model. Every edge creates the same task.
 
+mod agent_commands;
 mod audit;
 mod change;
 mod dispatch;
@@ -36,11 +37,12 @@ use tokio::sync::Notify;
 pub use crate::model::task::Chunk;
 use crate::{
     access::Access,
+    background,
     directory::{Directory, Entry, Presence},
     mesh::Mesh,
     model::{Code, Error, Result, TaskId, task::TaskRecord},
     outbound::Outbound,
-    queue::{Batcher, CapacityLimiter, Job},
+    queue::{Amount, Batcher, CapacityLimiter, Job},
     store::Store,
 };
 
@@ -105,7 +107,7 @@ impl Tasks {
             totals: moka::sync::Cache::builder().max_capacity(10_000).time_to_live(Duration::from_mins(1)).build(),
             starts,
             arrivals,
-            room: CapacityLimiter::new([settings.limit, u64::MAX]),
+            room: CapacityLimiter::new(Amount { items: settings.limit, bytes: u64::MAX }),
             missed_news,
         });
         let this = tasks.clone();
@@ -113,7 +115,7 @@ impl Tasks {
         let access = tasks.access.clone();
         tasks.on_commit(move |commit| audit::record(&access.audit, commit));
         tasks.on_commit(measures::record);
-        tokio::spawn(tasks.clone().keep_fresh());
+        background::spawn("task refresh", tasks.clone().keep_fresh());
         tasks
     }
 

@@ -1,4 +1,4 @@
-//! The requester's side of tasks: sends a task's events and its result to a socket.
+//! The requester's side of tasks: sends a task's events and its result to a sink.
 //!
 //! A result is owed to the agent that asked for it until its client has read it. So an agent that comes back, on
 //! any node, gets the results that it missed.
@@ -21,22 +21,21 @@ use crate::{
     model::{
         Address, Code, Result, TaskId,
         a2a::text_of,
-        frame::{About, Frame},
+        frame::{About, Frame, TaskEvent, TaskResult},
         task::{Event, EventKind, TaskRecord},
     },
     queue::{Batcher, Job},
-    socket::Outbox,
+    sink::Sink,
     store::{Store, TaskQuery},
     telemetry::TraceSpan,
 };
 
 const RETRY: Duration = Duration::from_millis(500);
-const ROOM_CHECK: Duration = Duration::from_millis(20);
 
 /// Where a task's events go.
 #[derive(Clone)]
 pub struct Watcher {
-    pub outbox: Arc<Outbox>,
+    pub sink: Arc<dyn Sink>,
     /// The agent that sent the task, if the frames are for it.
     pub requester: Option<Arc<Presence>>,
 }
@@ -95,9 +94,9 @@ impl Notifiers {
         self.directory.entry_of(&gone.profile.key())?.presences.into_iter().find(|other| other.address != gone.address)
     }
 
-    /// Relays the events after number `after`. With `anew`, a relay of the task to the same audience starts over.
+    /// Sends the events after number `after`. With `anew`, one for the same task and watcher starts over.
     pub fn start(self: &Arc<Self>, task: Arc<TaskRecord>, after: u64, to: Watcher, anew: bool) {
-        let key = (task.id.clone(), to.outbox.id, to.requester.as_ref().map(|requester| requester.address));
+        let key = (task.id.clone(), to.sink.id(), to.requester.as_ref().map(|requester| requester.address));
         let mut running = self.running.lock();
         if !anew && running.contains_key(&key) {
             return;
@@ -107,7 +106,7 @@ impl Notifiers {
             let done = tokio::select! {
                 biased;
                 done = this.notify(follower, &to) => done,
-                () = to.outbox.died() => false,
+                () = to.sink.closed() => false,
             };
             this.running.lock().remove(&own_key);
             if let Some(next) = to.requester.filter(|_| !done).and_then(|requester| this.successor(&requester)) {
@@ -151,7 +150,7 @@ impl Notifiers {
                 Ok(task) if task.owed_to().is_some() => {
                     // A question that waits for its answer is asked again.
                     let after = task.events - u64::from(task.state.is_paused());
-                    let to = Watcher { outbox: connection.outbox.clone(), requester: Some(presence.clone()) };
+                    let to = Watcher { sink: connection.sink.clone(), requester: Some(presence.clone()) };
                     return self.start(task, after, to, false);
                 }
                 Err(error) if error.code == Code::Unavailable => sleep(RETRY).await,
@@ -178,32 +177,31 @@ impl Notifiers {
         if to.requester.as_ref().zip(task.requester.as_ref()).is_some_and(|(ours, now)| ours.address != now.address) {
             return Ok(Some(true));
         }
-        while !to.outbox.has_room() {
-            sleep(ROOM_CHECK).await;
+        if !to.sink.wait_for_credit().await {
+            return Ok(Some(false));
         }
         let requester = to.requester.as_ref().map(|requester| requester.id());
-        let about = About { target: &task.agent.id, to: requester, task_id: &task.id, context_id: &task.context_id };
+        let about = About {
+            target: task.agent.id.clone(),
+            to: requester.cloned(),
+            task_id: task.id.clone(),
+            context_id: task.context_id.clone(),
+        };
         if !events.is_empty() {
-            events.iter().for_each(|event| to.outbox.send(&update(about, event)));
+            events.into_iter().for_each(|event| to.sink.send(Frame::TaskUpdate(update(about.clone(), event))));
             return Ok(None);
         }
         let whole = self.log.snapshot(&task, task.events).await?;
-        let Outcome { result, error, artifacts } = Outcome::of(&whole);
+        let Outcome { result, error, artifacts } = Outcome::of(whole);
         let crossed = task.holder.is_some_and(|holder| holder.address.node != self.mesh.me());
-        let step =
+        let span =
             TraceSpan::deliver(requester.map_or("result", |id| id.as_str()), crossed, task.traceparent.as_deref())
                 .with("a2a.task.id", &task.id);
-        to.outbox.send(&Frame::TaskFinish {
-            about,
-            state: task.state,
-            result,
-            error,
-            artifacts,
-            traceparent: step.traceparent(),
-        });
-        drop(step);
+        let traceparent = span.traceparent().map(str::to_owned);
+        to.sink.send(Frame::TaskFinish(TaskResult { about, state: task.state, result, error, artifacts, traceparent }));
+        drop(span);
         if requester.is_some() && task.owed_to().is_some() {
-            if !to.outbox.read_by_client().await {
+            if !to.sink.confirm_read().await {
                 return Ok(Some(false));
             }
             // If this is lost, the result comes once more, which is the lesser harm.
@@ -213,26 +211,26 @@ impl Notifiers {
     }
 }
 
-fn update<'a>(about: About<'a>, event: &'a Event) -> Frame<'a> {
-    let message = event.status().and_then(|status| status.message.as_ref());
-    let (artifact, append, last_chunk) = match &event.kind {
-        EventKind::Artifact { artifact, append, last_chunk } => (Some(artifact), Some(*append), Some(*last_chunk)),
-        _ => (None, None, None),
-    };
-    Frame::TaskUpdate {
+fn update(about: About, event: Event) -> TaskEvent {
+    let message = event.status().and_then(|status| status.message.clone());
+    let update = TaskEvent {
         about,
         event: event.number,
         attempt: event.attempt,
         state: event.status().map(|status| status.state),
-        text: message.map(|message| text_of(&message.parts)),
+        text: message.as_ref().map(|message| text_of(&message.parts)),
         message,
-        artifact,
-        append,
-        last_chunk,
-        metadata: event.metadata.as_ref(),
-        discarded_artifacts: match &event.kind {
-            EventKind::Restarted { discarded, .. } => Some(discarded),
-            _ => None,
-        },
+        artifact: None,
+        append: None,
+        last_chunk: None,
+        metadata: event.metadata,
+        discarded_artifacts: None,
+    };
+    match event.kind {
+        EventKind::Artifact { artifact, append, last_chunk } => {
+            TaskEvent { artifact: Some(artifact), append: Some(append), last_chunk: Some(last_chunk), ..update }
+        }
+        EventKind::Restarted { discarded, .. } => TaskEvent { discarded_artifacts: Some(discarded), ..update },
+        _ => update,
     }
 }

@@ -67,25 +67,26 @@ impl Snapshot {
 }
 
 /// What a task that has ended comes to, for those who do not speak A2A.
-pub struct Outcome<'a> {
+pub struct Outcome {
     pub result: Option<Json>,
     pub error: Option<String>,
     /// Unless `result` is all there is to them.
-    pub artifacts: Option<&'a [Artifact]>,
+    pub artifacts: Option<Vec<Artifact>>,
 }
 
-impl<'a> Outcome<'a> {
-    pub fn of(task: &'a Task) -> Self {
+impl Outcome {
+    pub fn of(task: Task) -> Self {
         let given = task.artifacts.last().filter(|last| last.name.as_deref() == Some(RESULT)).and_then(|last| {
             match &last.parts[..] {
                 [part] => part.data.clone().or_else(|| part.text.as_ref().map(Json::of)),
                 _ => None,
             }
         });
-        let artifacts = (task.artifacts.len() > usize::from(given.is_some())).then_some(&task.artifacts[..]);
-        if task.status.state != TaskState::Completed {
-            return Self { result: None, error: task.said(), artifacts };
-        }
-        Self { result: given.or_else(|| task.text().map(|text| Json::of(&text))), error: None, artifacts }
+        let has_more = task.artifacts.len() > usize::from(given.is_some());
+        let (result, error) = match task.status.state {
+            TaskState::Completed => (given.or_else(|| task.text().map(|text| Json::of(&text))), None),
+            _ => (None, task.said()),
+        };
+        Self { result, error, artifacts: has_more.then_some(task.artifacts) }
     }
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{
-    FutureExt, TryFutureExt,
+    FutureExt,
     future::{BoxFuture, OptionFuture, join_all},
 };
 
@@ -20,7 +20,7 @@ use crate::{
         task::{Extras, Hook, Requester, TaskRecord},
         user::Identity,
     },
-    queue::Job,
+    queue::{Amount, Counter, Job},
     store::TaskQuery,
     telemetry,
 };
@@ -100,6 +100,12 @@ fn choose_dispatcher(agent: &Entry) -> Option<Address> {
     agent.least_busy(rand::random()).ok().inspect(|presence| presence.expect_task()).map(|presence| presence.address)
 }
 
+impl Counter<AgentKey> for Tasks {
+    async fn count(&self, agent: &AgentKey) -> Result<Amount> {
+        Ok(Amount { items: self.store.count_open_tasks(agent).await?, bytes: 0 })
+    }
+}
+
 impl Tasks {
     /// Tasks for one agent reach it in the order of these calls, whenever their answers are awaited.
     pub fn start(self: &Arc<Self>, new: NewTask) -> impl Future<Output = Result<Started>> + use<> {
@@ -107,8 +113,7 @@ impl Tasks {
     }
 
     async fn start_all(self: Arc<Self>, agent: AgentKey, all: Vec<NewTask>) -> Result<Vec<Result<Started>>> {
-        let count = |agent| self.store.count_open_tasks(agent).map_ok(|open| [open, 0]);
-        let fits = self.room.admit(&vec![(&agent, 0); all.len()], count).await?;
+        let fits = self.room.admit(&vec![(&agent, 0); all.len()], &*self).await?;
         let drafts =
             join_all(all.into_iter().zip(fits).map(|(new, fits)| self.draft(TaskId::generate(), new, fits))).await;
         let mut storing = Vec::new();
@@ -172,7 +177,7 @@ impl Tasks {
             trace_id: telemetry::trace_id_of(new.traceparent.as_deref()),
             ..AuditEvent::new("inspect.request").on(Kind::Agent, profile.id().as_str())
         };
-        let scope = InspectionScope { request_to: Some(profile.id()), answer_from: None };
+        let scope = InspectionScope { request_to: Some(profile.id()), ..InspectionScope::default() };
         if self.access.inspect(scope, &mut (&mut new.message, &mut new.extras.metadata), audit_event).await? {
             // Their reasons quote the text as it was.
             new.suggestions.iter_mut().for_each(Vec::clear);

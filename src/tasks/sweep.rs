@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 
 use super::{Tasks, change::Change, dispatcher::DispatchCommand};
 use crate::{
+    background,
     model::{Address, AgentKey, DECISION_AGENT, Result, TaskId, Timestamp},
     queue::AbsenceTimer,
     store::TaskQuery,
@@ -101,8 +102,8 @@ impl Tasks {
         const PERIOD: Duration = Duration::from_secs(5);
         loop {
             _ = tokio::time::timeout(PERIOD, self.missed_news.notified()).await;
-            _ = self.followed.refresh().await;
-            _ = self.dispatchers.refresh().await;
+            background::report(self.followed.refresh().await);
+            background::report(self.dispatchers.refresh().await);
         }
     }
 }

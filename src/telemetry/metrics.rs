@@ -33,6 +33,8 @@ pub struct Metrics {
     pub resends: Counter,
     errors_by_code: Family<Label, Counter>,
     tasks_ended: Family<Label, Counter>,
+    background_failures: Family<Label, Counter>,
+    pub topic_misses: Counter,
     pub delivery_seconds: Histogram,
     pub store_seconds: Histogram,
     task_seconds: Histogram,
@@ -50,6 +52,9 @@ pub struct Readings {
     pub online_agents: usize,
     pub bus_bytes: usize,
     pub socket_bytes: usize,
+    /// By pool.
+    pub budget_used: Vec<(&'static str, usize)>,
+    pub budget_limits: Vec<(&'static str, usize)>,
 }
 
 impl Metrics {
@@ -68,6 +73,8 @@ impl Metrics {
             resends,
             errors_by_code,
             tasks_ended,
+            background_failures: Family::default(),
+            topic_misses: Counter::default(),
             delivery_seconds,
             store_seconds,
             task_seconds,
@@ -85,6 +92,11 @@ impl Metrics {
     pub fn error(&self, code: Code, count: u64) {
         self.errors.inc_by(count);
         self.errors_by_code.get_or_create(&vec![("code", code.name())]).inc_by(count);
+    }
+
+    /// Adds to the failures of a background job, and returns their number.
+    pub fn background_failures(&self, job: &str, more: u64) -> u64 {
+        self.background_failures.get_or_create(&vec![("name", job.to_owned())]).inc_by(more) + more
     }
 
     pub fn task_ended(&self, state: TaskState, seconds: f64) {
@@ -145,6 +157,10 @@ impl Metrics {
             "Messages and resources from this node's sockets that were delivered or stored",
             self.messages.clone(),
         );
+        ours.register("budget_used_bytes", "What is in flight, by pool", gauges("pool", &now.budget_used));
+        ours.register("budget_limit_bytes", "What may be in flight, by pool", gauges("pool", &now.budget_limits));
+        ours.register("topic_misses", "Topic messages that slow subscribers missed", self.topic_misses.clone());
+        ours.register("background_failures", "Rounds of background jobs that failed", self.background_failures.clone());
         ours.register("errors", "Errors that clients were given", self.errors_by_code.clone());
         ours.register("tasks_started", "New tasks", self.tasks.clone());
         ours.register("tasks_ended", "Tasks that have ended", self.tasks_ended.clone());

@@ -12,7 +12,7 @@ pub use setup::{Telemetry, TelemetrySettings};
 pub use span::{Role, TraceSpan, is_recorded, samples_message};
 use tracing::{Instrument, Span};
 
-pub use crate::model::command::trace_id_of;
+pub use crate::model::trace::trace_id_of;
 
 tokio::task_local! {
     static TRACEPARENT: Option<String>;

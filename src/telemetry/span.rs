@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use opentelemetry::{Value, trace::Status};
+use opentelemetry::trace::Status;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
@@ -76,10 +76,6 @@ impl TraceSpan {
             self.span.set_attribute(key, value.to_string());
         }
         self
-    }
-
-    pub fn count(&self, key: &'static str, count: usize) {
-        self.span.set_attribute(key, Value::I64(count as i64));
     }
 
     pub fn traceparent(&self) -> Option<&str> {

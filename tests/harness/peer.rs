@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 
-use a2a_router::client::{self, Socket};
+use a2a_router_client as client;
+use a2a_router_client::Socket;
 use futures_util::{SinkExt, StreamExt};
 use testbed::Node;
 use tokio::time::timeout;

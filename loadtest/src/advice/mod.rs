@@ -10,13 +10,13 @@ use std::{
 };
 
 use a2a_router::{
-    client::Client,
     embedding::{DEFAULT_MODEL, Source},
     model::{
         advice::{Advice, Ranker},
         json, text,
     },
 };
+use a2a_router_client::Client;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use futures_util::future::try_join_all;
@@ -96,7 +96,7 @@ impl Bench {
         let cluster = Cluster::start(launch, std::iter::repeat_with(free_port).take(nodes)).await?;
         let (client, mut events) = Client::connect(&cluster.urls()[nodes - 1..], TOKEN).await?;
         tokio::spawn(async move { while events.recv().await.is_some() {} });
-        try_join_all(agents.iter().map(|agent| client.start(agent))).await?;
+        try_join_all(agents.iter().map(|agent| client.call(json!({"type": "agent.start", "agent": agent})))).await?;
         let requester = agents.first().context("there are no agents")?["id"].clone();
         let bench =
             Self { cluster, client, requester, ranker: if model.is_some() { Ranker::Hybrid } else { Ranker::Lexical } };

@@ -2,15 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use a2a_router::{
-    client::{Client, Event, Frame},
-    model::Code,
-};
+use a2a_router::model::Code;
+use a2a_router_client::{Client, Event};
 use anyhow::Result;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{sync::mpsc, time::sleep};
+use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::history::{Answer, History, Received};
@@ -53,8 +51,13 @@ impl Actor {
         let (client, events) = Client::connect(&urls, testbed::TOKEN).await?;
         let actor = Self { index, client, scenario };
         tokio::spawn(actor.clone().listen(events));
-        actor.client.start(json!({"id": name(index), "name": "Chaos actor"})).await?;
-        actor.client.start(json!({"id": POOL, "name": "Chaos pool", "shared": true, "maxConcurrentTasks": 4})).await?;
+        actor.client.start(serde_json::from_value(json!({"id": name(index), "name": "Chaos actor"}))?).await?;
+        actor
+            .client
+            .start(serde_json::from_value(
+                json!({"id": POOL, "name": "Chaos pool", "shared": true, "maxConcurrentTasks": 4}),
+            )?)
+            .await?;
         Ok(actor)
     }
 
@@ -88,7 +91,7 @@ impl Actor {
                 if with_id {
                     answers.push((number, self.client.request(self.message(number as u64)).await));
                 } else {
-                    self.client.send(self.message(number as u64)).await;
+                    _ = self.client.send(self.message(number as u64)).await;
                 }
             }
             let (scenario, index) = (self.scenario.clone(), self.index);
@@ -96,7 +99,7 @@ impl Actor {
                 for (number, answer) in answers {
                     let answer = match answer.await {
                         Ok(_) => Answer::Ack,
-                        Err(error) if error == a2a_router::client::lost() => Answer::SocketLost,
+                        Err(error) if error == a2a_router_client::lost() => Answer::SocketLost,
                         Err(_) => Answer::Error,
                     };
                     scenario.history.lock().live[index].answers[number] = answer;
@@ -152,13 +155,14 @@ impl Actor {
         }
     }
 
-    async fn listen(self, mut events: mpsc::Receiver<Event>) {
+    async fn listen(self, mut events: a2a_router_client::Events) {
         let (sender, mut receiver_life, mut sender_addresses) = ((self.index + ACTORS - 1) % ACTORS, 0, Vec::new());
         while let Some(event) = events.recv().await {
             let Event::Frame(frame) = event else {
                 receiver_life += u64::from(matches!(event, Event::Disconnected));
                 continue;
             };
+            let frame = json!(frame);
             let (mut history, number) = (self.scenario.history.lock(), text(&frame["text"]).parse().unwrap_or(0));
             match frame["type"].as_str() {
                 Some("a2a.message.direct") if frame["messageId"].is_string() => {
@@ -193,7 +197,7 @@ impl Actor {
                     let story = history.tasks.entry(text(&frame["task"])).or_default();
                     story.ids.insert(text(&frame["taskId"]));
                     if story.workers.contains(&self.index) || story.ids.len() > 1 {
-                        eprintln!("{} was given a task again: {story:?} {}", name(self.index), *frame);
+                        eprintln!("{} was given a task again: {story:?} {}", name(self.index), frame);
                     }
                     story.workers.push(self.index);
                     tokio::spawn(self.clone().work(frame));
@@ -211,7 +215,7 @@ impl Actor {
         }
     }
 
-    async fn work(self, task: Frame) {
+    async fn work(self, task: Value) {
         let report = |kind: &str| json!({"type": kind, "target": task["target"], "taskId": task["taskId"], "attempt": task["attempt"]});
         let (mut update, mut finish) = (report("a2a.task.update"), report("a2a.processing.finish"));
         (update["sequence"], update["text"], finish["result"]) = (1.into(), "half-way".into(), name(self.index).into());

@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use a2a_router::client::{self, Socket};
+use a2a_router_client as client;
+use a2a_router_client::Socket;
 use anyhow::{Result, bail};
 use bytes::{Buf, BytesMut};
 use futures_util::{SinkExt, StreamExt};

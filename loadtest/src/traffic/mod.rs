@@ -150,7 +150,7 @@ impl AgentPool {
     pub async fn drive(self, load: &Load, servers: &[&Process], mut progress: impl FnMut(&Sample)) -> Result<Outcome> {
         let mut running = JoinSet::new();
         for url in self.target.urls.iter().cycle().take(load.screens) {
-            let mut screen = a2a_router::client::open(url, None, true).await?;
+            let mut screen = a2a_router_client::open(url, None, true).await?;
             running.spawn(async move {
                 while screen.try_next().await?.is_some() {}
                 anyhow::bail!("the server closed a screen")

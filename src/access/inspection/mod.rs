@@ -49,11 +49,17 @@ impl Finding {
 }
 
 /// Content on its way. A direct message is both a request to one agent and an answer from another.
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InspectionScope<'a> {
     pub request_to: Option<&'a AgentId>,
     pub answer_from: Option<&'a AgentId>,
+    /// A message to a topic is a request to each subscriber.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic: Option<&'a str>,
+    /// Of the agents that rules name, those that subscribe to it.
+    #[serde(skip)]
+    pub subscribers: &'a [AgentId],
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
@@ -79,7 +85,10 @@ impl RuleScope {
     fn covers(&self, scope: InspectionScope) -> bool {
         let names =
             |agent: Option<&AgentId>| agent.is_some_and(|agent| self.1.as_ref().is_none_or(|all| all.contains(agent)));
-        (self.0 != Side::Answers && names(scope.request_to)) || (self.0 != Side::Requests && names(scope.answer_from))
+        let is_for_subscriber =
+            scope.topic.is_some() && (self.1.is_none() || scope.subscribers.iter().map(Some).any(names));
+        (self.0 != Side::Answers && (names(scope.request_to) || is_for_subscriber))
+            || (self.0 != Side::Requests && names(scope.answer_from))
     }
 }
 
@@ -169,6 +178,12 @@ impl Inspector {
 
     pub fn classifier(&self, scope: InspectionScope) -> Option<&Classifier> {
         self.classifier.as_ref().filter(|(_, applies_to)| applies_to.covers(scope)).map(|(classifier, _)| classifier)
+    }
+
+    /// The agents to which some rule is confined.
+    pub fn named_agents(&self) -> Vec<AgentId> {
+        let scopes = self.rules.iter().map(|rule| &rule.applies_to).chain(self.classifier.iter().map(|it| &it.1));
+        scopes.flat_map(|scope| scope.1.iter().flatten().cloned()).collect()
     }
 
     pub fn has_classifier(&self) -> bool {

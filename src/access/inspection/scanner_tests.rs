@@ -14,7 +14,7 @@ const RULES: &str = r"rules:
 
 fn with_sieve(test: impl FnOnce(&mut Scanner)) {
     let (inspector, agent) = (Inspector::parse(RULES).unwrap(), "a".parse().unwrap());
-    test(&mut inspector.scanner(InspectionScope { request_to: None, answer_from: Some(&agent) }));
+    test(&mut inspector.scanner(InspectionScope { answer_from: Some(&agent), ..InspectionScope::default() }));
 }
 
 fn sifted(scanner: &mut Scanner, text: &str) -> String {

@@ -18,7 +18,7 @@ use crate::{
     api::{Api, http::Caller, refusal::HttpResult},
     model::{
         Code, Error, Result,
-        a2a::{DOMAIN, Dialect, Operation},
+        a2a::{DOMAIN, Dialect, Fault, Operation},
         json::{self, Json},
         limits,
     },
@@ -26,7 +26,7 @@ use crate::{
 
 fn status(error: Error) -> Status {
     crate::telemetry::METRICS.error(error.code, 1);
-    let fault = error.code.in_a2a();
+    let fault = Fault::of(error.code);
     let mut details = ErrorDetails::with_error_info(fault.reason, DOMAIN, HashMap::new());
     if let Some(ms) = error.retry_after_ms {
         details.set_retry_info(Some(std::time::Duration::from_millis(ms.into())));

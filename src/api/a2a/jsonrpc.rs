@@ -18,7 +18,7 @@ use crate::{
     api::{Api, http::Caller, refusal::HttpResult},
     model::{
         Code, Result,
-        a2a::{Dialect, Operation},
+        a2a::{Dialect, Fault, Operation},
         excerpt,
         json::{self, Json},
     },
@@ -70,7 +70,7 @@ pub async fn serve(
     let render = move |outcome: Result<Json>| match outcome {
         Ok(result) => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{}}}"#, result.get()),
         Err(error) => {
-            let error = json!({"code": error.code.in_a2a().rpc, "message": error.message, "data": Refusal(error.clone()).details()});
+            let error = json!({"code": Fault::of(error.code).rpc, "message": error.message, "data": Refusal(error.clone()).details()});
             format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#)
         }
     };
@@ -79,7 +79,7 @@ pub async fn serve(
         Ok(Answer::Stream(events)) => event_stream(events, render),
         Err(error) => {
             // What JSON-RPC or A2A has no code for is told by the status, which proxies and clients act on.
-            let fault = error.code.in_a2a();
+            let fault = Fault::of(error.code);
             let status = if fault.rpc == -32000 || matches!(fault.http, 413 | 503) { fault.http } else { 200 };
             refuse(&error, status, render(Err(error.clone())))
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use a2a_router_protocol::InvalidId;
 use axum::http::request::Parts;
 use futures_util::{StreamExt, future::try_join_all, stream::BoxStream};
 use serde_json::json;
@@ -45,7 +46,7 @@ pub struct Call {
 }
 
 /// A text that protobuf left empty counts as absent.
-fn parse_given<T: std::str::FromStr<Err = &'static str>>(field: &str, text: Option<&str>) -> Result<Option<T>> {
+fn parse_given<T: std::str::FromStr<Err = InvalidId>>(field: &str, text: Option<&str>) -> Result<Option<T>> {
     text.filter(|text| !text.is_empty()).map(|text| text.parse().map_err(|rule| Error::field(field, rule))).transpose()
 }
 

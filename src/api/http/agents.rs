@@ -94,7 +94,7 @@ pub struct Project {
 pub async fn advise(State(api): State<Arc<Api>>, caller: Caller, request: Request) -> HttpResult<Json<Advice>> {
     let (who, (head, body)) = (caller.required()?, request.into_parts());
     let Project { project, limit } = json::parse(&read_body(&head, body, limits::FRAME_BYTES).await?, "")?;
-    api.services.check_advice(&who)?;
+    api.services.decision.check_advice(&who)?;
     let span = TraceSpan::new(Role::Server, "POST /api/advice", super::traceparent(&head).as_deref(), true);
     Ok(Json(span.run(api.services.decision.advise(&who, project, limit)).await?))
 }

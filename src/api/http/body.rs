@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::{body::Body, http::request::Parts};
 
-use crate::model::{Code, Result, command::is_traceparent, json, text::decode};
+use crate::model::{Code, Result, json, text::decode, trace::is_traceparent};
 
 const BODY_TIMEOUT: Duration = Duration::from_mins(2);
 

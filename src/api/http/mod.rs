@@ -20,7 +20,7 @@ use axum::{
 pub use body::{read_body, text, traceparent};
 pub use caller::{Admission, Caller, identify};
 pub use gate::{Origins, admit, cors};
-pub use readiness::{Readiness, readyz};
+pub use readiness::{Readiness, healthz, readyz};
 use serde::Deserialize;
 
 use super::{Api, refusal::HttpResult};

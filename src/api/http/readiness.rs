@@ -32,3 +32,11 @@ pub async fn readyz(State(api): State<Arc<Api>>) -> impl IntoResponse {
     };
     (if readiness.passes() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, text)
 }
+
+/// A node that has lost one of its background jobs should be replaced.
+pub async fn healthz() -> impl IntoResponse {
+    match &crate::background::dead()[..] {
+        [] => (StatusCode::OK, "ok\n".to_owned()),
+        dead => (StatusCode::SERVICE_UNAVAILABLE, format!("these background jobs have died: {}\n", dead.join(", "))),
+    }
+}

@@ -37,7 +37,7 @@ pub struct Advise {
 }
 
 pub async fn advise(call: ToolRequest, Advise { project }: Advise) -> Result<Advice> {
-    call.api.services.check_advice(&call.who)?;
+    call.api.services.decision.check_advice(&call.who)?;
     call.api.services.decision.advise(&call.who, project, None).await
 }
 

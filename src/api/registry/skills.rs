@@ -141,7 +141,7 @@ impl RegistryRequest {
     pub fn stored_skill(&self, id: &str) -> Result<Arc<Skill>> {
         match self.registry().find(&self.who, Action::Find, Kind::Skill, id)? {
             Item::Skill(skill) => Ok(skill),
-            _ => Err(Error::unknown(Kind::Skill, id)),
+            _ => Err(Kind::Skill.unknown(id)),
         }
     }
 

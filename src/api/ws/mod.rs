@@ -1,11 +1,13 @@
 //! The socket protocol.
 //!
-//! `connection` reads a socket, `intake` sorts its frames, `lanes` keeps commands in order, and `commands` has a
-//! file for each family of commands.
+//! `connection` reads a socket as far as `flow_control` allows, `frame_reader` parses its frames, `queues` keeps
+//! commands in order, and `commands` has a file for each family of commands.
 
 mod commands;
 mod connection;
+mod flow_control;
 mod frame_reader;
+mod liveness;
 mod queues;
 mod session;
 mod sockets;
@@ -75,7 +77,8 @@ pub async fn upgrade(
                 Err(Err(_)) => return,
             };
         let (reader, writer) = wire::split(stream, tls);
-        let session = Session::new(api, Outbox::new(writer), from, wants_state);
+        let outbox = Outbox::new(writer, &api.services.budget.share(None));
+        let session = Session::new(api, outbox, from, wants_state);
         // A task of its own, so that an idle socket does not keep the handshake's memory.
         tokio::spawn(connection::run(session, slot, reader, early.to_vec(), login));
     });

@@ -2,6 +2,7 @@
 //! `agent.start` that it depends on, and nothing else waits.
 
 use std::{
+    borrow::Borrow,
     collections::{BTreeSet, VecDeque, hash_map::Entry},
     pin::pin,
     sync::{
@@ -15,11 +16,34 @@ use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::model::AgentId;
+use crate::{
+    budget::Charge,
+    model::{AgentId, TopicName},
+};
 
-/// A socket is not read while this many bytes of its commands are in progress. Each counts for at least `LEAST_BYTES`.
+/// A socket is not read while this many bytes of its commands are in progress, or this many commands.
 const MOST_BYTES: usize = 32 << 20;
-const LEAST_BYTES: usize = 8 << 10;
+const MOST_COMMANDS: usize = 4096;
+
+/// An agent's id, or a topic behind a character that no id has.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct QueueKey(Arc<str>);
+
+impl QueueKey {
+    pub fn agent(id: &AgentId) -> Self {
+        Self(id.as_str().into())
+    }
+
+    pub fn topic(name: &TopicName) -> Self {
+        Self(format!("\n{name}").into())
+    }
+}
+
+impl Borrow<str> for QueueKey {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
 
 /// Commands of one kind may overlap, since the service that they go to keeps their order.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -32,14 +56,14 @@ pub(super) enum Kind {
     Confirm,
     NewTask,
     Report,
+    Subscription,
 }
 
 pub(super) struct Sequencing {
-    pub target: Option<AgentId>,
+    pub key: Option<QueueKey>,
     pub kind: Kind,
     /// Whether it waits for the socket's earlier starts.
     pub after_starts: bool,
-    pub bytes: usize,
 }
 
 struct Job {
@@ -59,7 +83,7 @@ struct CommandQueue {
 
 #[derive(Default)]
 struct State {
-    queues: HashMap<AgentId, CommandQueue>,
+    queues: HashMap<QueueKey, CommandQueue>,
     starts: BTreeSet<u64>,
 }
 
@@ -82,8 +106,8 @@ impl CommandQueues {
         self.bytes.load(Ordering::Relaxed) >= MOST_BYTES
     }
 
-    pub fn is_busy(&self, target: &str) -> bool {
-        self.holds(|state| state.queues.contains_key(target))
+    pub fn is_busy(&self, key: &QueueKey) -> bool {
+        self.holds(|state| state.queues.contains_key(key))
     }
 
     pub fn is_starting(&self, agent: &str) -> bool {
@@ -110,15 +134,17 @@ impl CommandQueues {
         }
     }
 
-    pub fn enqueue(self: &Arc<Self>, sequencing: Sequencing, run: BoxFuture<'static, ()>) {
-        let Sequencing { target, kind, after_starts, bytes } = sequencing;
-        let (this, bytes, mut state) = (self.clone(), bytes.max(LEAST_BYTES), self.state.lock());
+    pub fn enqueue(self: &Arc<Self>, sequencing: Sequencing, charge: Charge, run: BoxFuture<'static, ()>) {
+        let Sequencing { key, kind, after_starts } = sequencing;
+        let (this, bytes, mut state) =
+            (self.clone(), charge.bytes().max(MOST_BYTES / MOST_COMMANDS), self.state.lock());
         self.bytes.fetch_add(bytes, Ordering::AcqRel);
         let (state, number) = (state.get_or_insert_default(), self.numbered.fetch_add(1, Ordering::Relaxed));
         let start = (kind == Kind::Start).then_some(number);
         state.starts.extend(start);
         let run = Box::pin(async move {
             run.await;
+            drop(charge);
             if start.is_some() {
                 this.state.lock().iter_mut().for_each(|state| _ = state.starts.remove(&number));
                 this.started.notify_waiters();
@@ -126,7 +152,7 @@ impl CommandQueues {
             this.bytes.fetch_sub(bytes, Ordering::AcqRel);
         });
         let (this, job) = (self.clone(), Job { kind, after_starts, number, run });
-        match target.map(|target| state.queues.entry(target)) {
+        match key.map(|key| state.queues.entry(key)) {
             Some(Entry::Occupied(mut queue)) => {
                 let queue = queue.get_mut();
                 queue.jobs.push_back(job);
@@ -147,7 +173,7 @@ impl CommandQueues {
         }
     }
 
-    async fn work(&self, target: AgentId, arrived: &Notify) {
+    async fn work(&self, target: QueueKey, arrived: &Notify) {
         let (mut running, mut kind) = (FuturesUnordered::new(), Kind::Alone);
         loop {
             let Some(mut job) = self.next_job(&target) else {
@@ -177,12 +203,12 @@ impl CommandQueues {
         }
     }
 
-    fn next_job(&self, target: &AgentId) -> Option<Job> {
+    fn next_job(&self, target: &QueueKey) -> Option<Job> {
         self.state.lock().as_mut()?.queues.get_mut(target)?.jobs.pop_front()
     }
 
     /// Returns whether the queue is gone.
-    fn close_if_empty(&self, target: &AgentId) -> bool {
+    fn close_if_empty(&self, target: &QueueKey) -> bool {
         let mut state = self.state.lock();
         let is_empty = state.as_ref().and_then(|state| state.queues.get(target)).is_none_or(|it| it.jobs.is_empty());
         if is_empty {

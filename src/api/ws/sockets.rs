@@ -17,6 +17,7 @@ use super::session::Session;
 use crate::{
     api::ApiSettings,
     model::{Error, Result, frame::Frame},
+    sink::Sink,
     socket::Close,
     telemetry::METRICS,
 };
@@ -69,12 +70,12 @@ impl Sockets {
     }
 
     pub(super) fn insert(&self, session: &Arc<Session>) {
-        self.sessions.lock().insert(session.outbox.id, session.clone());
+        self.sessions.lock().insert(session.outbox.id(), session.clone());
         METRICS.sockets.inc();
     }
 
     pub(super) fn remove(&self, session: &Session) {
-        self.sessions.lock().remove(&session.outbox.id);
+        self.sessions.lock().remove(&session.outbox.id());
         METRICS.sockets.dec();
     }
 
@@ -96,9 +97,14 @@ impl Sockets {
         let dismiss = |(session, turn): (Arc<Session>, u32)| {
             tokio::spawn(async move {
                 sleep(step * turn).await;
-                session.outbox.send(&Frame::Draining);
+                session.outbox.send(Frame::Draining);
                 // Once the client has read the notice, all that it sent before has been read here, and can be answered.
-                _ = timeout(GOODBYE, async { session.outbox.read_by_client().await && session.settled().await }).await;
+                let answered = async {
+                    if session.outbox.confirm_read().await {
+                        session.settled().await;
+                    }
+                };
+                _ = timeout(GOODBYE, answered).await;
                 session.outbox.close(Close::DRAINING);
                 _ = timeout(GOODBYE, session.outbox.died()).await;
             })

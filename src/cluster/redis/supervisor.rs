@@ -72,7 +72,7 @@ impl Supervisor {
     /// Fails if the first connection does. Later failures are retried for ever.
     pub async fn start(self: Arc<Self>, inbox: Inbox) -> RedisResult<()> {
         let mut located = self.connect(&inbox).await?;
-        tokio::spawn(async move {
+        crate::background::spawn("Redis connection", async move {
             loop {
                 let cause = tokio::select! {
                     cause = self.probe(&located) => cause,

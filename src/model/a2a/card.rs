@@ -176,13 +176,16 @@ impl Card {
         let none = || Error::field("card.supportedInterfaces", "has no JSONRPC, HTTP+JSON or 1.0 GRPC interface");
         self.offers().find_map(spoken).ok_or_else(none)
     }
-}
 
-impl AgentSpec {
     /// The profile of the agent that a card describes.
-    pub fn from_card(id: AgentId, text: &str) -> Result<Self> {
+    pub fn describe_agent(id: AgentId, text: &str) -> Result<AgentSpec> {
         let card = Card::parse(text)?;
         let text = json::parse::<Json>(text, "card")?.get().to_owned();
-        Ok(Self { description: card.description, skills: card.skills, card: Some(text), ..Self::named(id, card.name) })
+        Ok(AgentSpec {
+            description: card.description,
+            skills: card.skills,
+            card: Some(text),
+            ..AgentSpec::named(id, card.name)
+        })
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::{DisplayFromStr, PickFirst, serde_as, skip_serializing_none};
 
-use super::{Artifact, Message, Task, TaskState, TaskStatus};
+use super::{Artifact, Message, Task, TaskStatus};
 use crate::model::{Timestamp, json::Json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -202,26 +202,6 @@ pub enum StreamEvent {
         last_chunk: Option<bool>,
         metadata: Option<Json>,
     },
-}
-
-impl TaskState {
-    /// Whether nothing more happens until the caller acts, if ever.
-    pub fn is_settled(self) -> bool {
-        self.is_terminal() || self.is_paused()
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        serde_json::from_value(name.into()).ok()
-    }
-
-    /// Like `completed`.
-    pub fn word(self) -> String {
-        self.name().trim_start_matches("TASK_STATE_").to_lowercase()
-    }
-
-    pub fn name(self) -> String {
-        Json::of(&self).as_text().unwrap_or_default()
-    }
 }
 
 #[cfg(test)]

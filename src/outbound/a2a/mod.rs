@@ -1,13 +1,10 @@
 //! A client of any A2A agent, in whichever version and binding its card offers. It takes and gives 1.0's JSON.
 
 mod grpc;
-mod relay;
-mod relayed;
 
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-pub use relay::relay;
 use reqwest::{Method, RequestBuilder, Response, header};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
@@ -67,7 +64,7 @@ impl Remote {
     }
 
     /// The same agent, for calls that pass a caller's trace and extensions on.
-    fn passing(&self, traceparent: Option<String>, extensions: Option<Vec<String>>) -> Self {
+    pub fn passing(&self, traceparent: Option<String>, extensions: Option<Vec<String>>) -> Self {
         let name = if self.interface.dialect == Dialect::Current { "a2a-extensions" } else { "x-a2a-extensions" };
         let passed = [("traceparent", traceparent), (name, extensions.map(|uris| uris.join(",")))];
         Self { passed: passed.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(), ..self.clone() }

@@ -13,16 +13,13 @@ use super::{MongoStore, any_of, date};
 use crate::{
     model::{
         AgentKey, Result, Timestamp, UserId, limits,
-        message::{MessageId, MessageNumber, MessageOutcome, StoredMessage},
+        message::{MessageNumber, MessageOutcome, MessageRef, StoredMessage},
     },
-    store::{Mail, MessageSelection, PageBudget},
+    store::{BUCKET_BYTES, Mail, MessageSelection, PageBudget},
 };
 
 /// A bucket's `_id` is its first message's, and the others are less than this above it.
 const SPAN: i64 = 1000;
-/// A bucket is written anew when a part of it is confirmed, so it stays small.
-const BUCKET_BYTES: usize = 16 << 10;
-
 #[derive(Deserialize)]
 struct Head {
     #[serde(rename = "_id")]
@@ -107,7 +104,24 @@ fn confirmation(mailbox: &AgentKey, ids: &[MessageNumber]) -> (RawDocumentBuf, [
     )
 }
 
+/// What the index has of a bucket.
+#[derive(Deserialize)]
+struct Pending {
+    #[serde(rename = "_id")]
+    first: u64,
+    mailbox: AgentKey,
+}
+
 impl MongoStore {
+    async fn pending(&self, mailbox: bson::Document, limit: usize) -> Result<Vec<Pending>> {
+        self.run(|db| async move {
+            let (mail, index) = (db.mail.clone_with_type(), doc! {"mailbox": 1, "_id": 1});
+            let found = mail.find(doc! {"mailbox": mailbox}).projection(index.clone()).sort(index.clone());
+            found.hint(Hint::Keys(index)).limit(limit as i64).await?.try_collect().await
+        })
+        .await
+    }
+
     async fn head(&self, filter: bson::Document) -> Result<Option<Head>> {
         self.run(|db| async move { db.mail.clone_with_type().find_one(filter).projection(doc! {"letters": 0}).await })
             .await
@@ -123,9 +137,9 @@ impl Mail for MongoStore {
         Ok(places.into_iter().map(|place| added[place]).collect())
     }
 
-    async fn message_with_key(&self, key: &str) -> Result<Option<MessageId>> {
-        Ok(self.head(doc! {"key": key}).await?.map(|head| MessageId {
-            message: MessageNumber(head.first),
+    async fn message_with_key(&self, key: &str) -> Result<Option<MessageRef>> {
+        Ok(self.head(doc! {"key": key}).await?.map(|head| MessageRef {
+            number: MessageNumber(head.first),
             accepted_at: Timestamp(head.accepted_at.timestamp_millis()),
         }))
     }
@@ -175,10 +189,22 @@ impl Mail for MongoStore {
         Ok([count, bytes])
     }
 
-    async fn mailboxes(&self, among: Option<&[AgentKey]>) -> Result<Vec<AgentKey>> {
-        let filter = doc! {"mailbox": among.map_or(doc! {"$gt": ""}, any_of)};
+    async fn mailboxes(&self, among: &[AgentKey]) -> Result<Vec<AgentKey>> {
+        let filter = doc! {"mailbox": any_of(among)};
         let keys = self.run(|db| async move { db.mail.distinct("mailbox", filter).await }).await?;
         Ok(keys.iter().filter_map(Bson::as_str).filter_map(|key| key.parse().ok()).collect())
+    }
+
+    async fn mailboxes_after(&self, after: Option<&AgentKey>, limit: usize) -> Result<Vec<AgentKey>> {
+        let after = after.map(AgentKey::to_string).unwrap_or_default();
+        let mut keys: Vec<_> =
+            self.pending(doc! {"$gt": after}, limit).await?.into_iter().map(|it| it.mailbox).collect();
+        keys.dedup();
+        Ok(keys)
+    }
+
+    async fn mailbox_head(&self, mailbox: &AgentKey) -> Result<Option<MessageNumber>> {
+        Ok(self.pending(doc! {"$eq": mailbox.to_string()}, 1).await?.pop().map(|bucket| MessageNumber(bucket.first)))
     }
 
     async fn confirm_messages(&self, messages: &[(&AgentKey, &[MessageNumber])]) -> Result<()> {
@@ -193,6 +219,7 @@ impl Mail for MongoStore {
     async fn drop_messages(&self, which: MessageSelection<'_>, reason: &str, until: Timestamp) -> Result<()> {
         let filter = match which {
             MessageSelection::In(mailboxes) => doc! {"mailbox": any_of(mailboxes)},
+            MessageSelection::Large(number) => doc! {"_id": number.0 as i64, "mailbox": {"$gt": ""}},
             MessageSelection::AcceptedBefore(time) => doc! {"mailbox": {"$gt": ""}, "acceptedAt": {"$lt": date(time)}},
         };
         let change = doc! {

@@ -7,7 +7,7 @@ use super::{SqliteStore, list, number, parsed};
 use crate::{
     model::{
         AgentKey, Result, Timestamp, UserId, json, limits,
-        message::{MessageId, MessageNumber, MessageOutcome, StoredMessage},
+        message::{MessageNumber, MessageOutcome, MessageRef, StoredMessage},
     },
     store::{Mail, MessageSelection},
 };
@@ -31,11 +31,11 @@ impl Mail for SqliteStore {
         .await
     }
 
-    async fn message_with_key(&self, key: &str) -> Result<Option<MessageId>> {
+    async fn message_with_key(&self, key: &str) -> Result<Option<MessageRef>> {
         let (sql, key) = ("SELECT id, accepted_at FROM mail WHERE key = ?", key.to_owned());
         self.run(move |db| {
             db.row(sql, [key], |row| {
-                Ok(MessageId { message: MessageNumber(number(row, 0)?), accepted_at: Timestamp(row.get(1)?) })
+                Ok(MessageRef { number: MessageNumber(number(row, 0)?), accepted_at: Timestamp(row.get(1)?) })
             })
             .optional()
         })
@@ -61,14 +61,21 @@ impl Mail for SqliteStore {
         self.run(move |db| db.row(sql, [mailbox], |row| Ok([number(row, 0)?, number(row, 1)?]))).await
     }
 
-    async fn mailboxes(&self, among: Option<&[AgentKey]>) -> Result<Vec<AgentKey>> {
-        let (sql, among) = match among {
-            None => ("SELECT DISTINCT mailbox FROM mail WHERE mailbox > ?", String::new()),
-            Some(among) => {
-                ("SELECT DISTINCT mailbox FROM mail WHERE mailbox IN (SELECT value FROM json_each(?))", list(among))
-            }
-        };
+    async fn mailboxes(&self, among: &[AgentKey]) -> Result<Vec<AgentKey>> {
+        let (sql, among) =
+            ("SELECT DISTINCT mailbox FROM mail WHERE mailbox IN (SELECT value FROM json_each(?))", list(among));
         self.run(move |db| db.rows(sql, [among], |row| parsed(row, 0))).await
+    }
+
+    async fn mailboxes_after(&self, after: Option<&AgentKey>, limit: usize) -> Result<Vec<AgentKey>> {
+        let sql = "SELECT DISTINCT mailbox FROM mail WHERE mailbox > ? ORDER BY mailbox LIMIT ?";
+        let params = (after.map(AgentKey::to_string).unwrap_or_default(), limit as i64);
+        self.run(move |db| db.rows(sql, params, |row| parsed(row, 0))).await
+    }
+
+    async fn mailbox_head(&self, mailbox: &AgentKey) -> Result<Option<MessageNumber>> {
+        let (sql, mailbox) = ("SELECT id FROM mail WHERE mailbox = ? ORDER BY id LIMIT 1", mailbox.to_string());
+        self.run(move |db| db.row(sql, [mailbox], |row| number(row, 0).map(MessageNumber)).optional()).await
     }
 
     async fn confirm_messages(&self, messages: &[(&AgentKey, &[MessageNumber])]) -> Result<()> {
@@ -95,6 +102,7 @@ impl Mail for SqliteStore {
             MessageSelection::In(mailboxes) => {
                 ("mailbox IN (SELECT value FROM json_each(?))", Value::Text(list(mailboxes)))
             }
+            MessageSelection::Large(number) => ("mailbox > '' AND id = ?", Value::Integer(number.0 as i64)),
             MessageSelection::AcceptedBefore(time) => ("mailbox > '' AND accepted_at < ?", Value::Integer(time.0)),
         };
         let sql =

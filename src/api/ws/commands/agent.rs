@@ -1,49 +1,38 @@
-//! `agent.start`, `agent.stop`, `agent.remove`, `a2a.agent.free` and `a2a.directory.request`.
+//! `agent.start`, `agent.stop`, `agent.remove`, `a2a.agent.free`, `a2a.directory.request` and `a2a.decision.advise`.
 
-use serde_json::json;
-
-use super::{CommandContext, Done};
+use super::context::CommandContext;
 use crate::{
     access::Action,
-    directory::{Entry, LocalConnection},
+    directory::LocalConnection,
     model::{
-        AgentId, Result,
+        Result,
+        ack::{Advised, Done, Started},
         agent::Activity,
-        command::{AgentFree, AgentRemove, AgentStart, AgentStop, DirectoryRequest},
+        command::{AgentFree, AgentRemove, AgentStart, AgentStop, DecisionAdvise, DirectoryRequest},
     },
     monitor::{ChatKind, Content, Parties},
 };
 
 pub(super) async fn start(context: &CommandContext, AgentStart { agent, running }: AgentStart) -> Result<()> {
-    let services = context.services();
-    let who = context.who()?;
-    services.access.check(who, Action::Register, &agent.owned_by(&who.user))?;
-    let connection = LocalConnection {
-        who: context.session.identity.get().cloned(),
-        outbox: context.session.outbox.clone(),
-        running: parking_lot::Mutex::new(running.into_iter().flatten().collect()),
-    };
-    let presence = services.directory.start(&who.user, agent, connection).await?;
-    context.session.connection(presence.clone());
-    context.audit(presence.id())?;
-    context.ack(json!({"agentId": presence.id(), "connectionId": presence.address}))?;
+    let (services, session) = (context.services(), &context.session);
+    let connection = LocalConnection::new(session.sink(), session.identity()?.clone(), running.unwrap_or_default());
+    let presence = services.register_agent(agent, connection).await?;
+    session.host(presence.clone());
+    context.ack(Started { agent_id: presence.id().clone(), connection_id: presence.address })?;
     services.resume_agent(&presence);
     Ok(())
 }
 
 pub(super) async fn stop(context: &CommandContext, AgentStop { target }: AgentStop) -> Result<()> {
-    context
-        .services()
-        .directory
-        .stop(&context.own_replica_of(Action::Manage, &target)?, &context.session.outbox)
-        .await?;
-    context.audit(&target)?;
+    let services = context.services();
+    services.directory.stop(&context.own_replica_of(Action::Manage, &target)?, &*context.session.outbox).await?;
+    services.audit_agent(context.info.command, context.who()?, &target);
     context.ack(Done {})
 }
 
 pub(super) async fn remove(context: &CommandContext, AgentRemove { target }: AgentRemove) -> Result<()> {
     context.services().remove_agent(context.agent(Action::Manage, &target)?.profile).await?;
-    context.audit(&target)?;
+    context.services().audit_agent(context.info.command, context.who()?, &target);
     context.ack(Done {})
 }
 
@@ -57,26 +46,16 @@ pub(super) async fn free(context: &CommandContext, AgentFree { target, note }: A
     context.ack(Done {})
 }
 
-pub(super) async fn list(
-    context: &CommandContext,
-    DirectoryRequest { requester, mode, limit, cursor }: DirectoryRequest,
-) -> Result<()> {
+pub(super) async fn list(context: &CommandContext, command: DirectoryRequest) -> Result<()> {
+    let DirectoryRequest { requester, mode, limit, cursor } = command;
     context.agent(Action::Represent, &requester)?;
-    context.ack(context.services().directory.page(
-        Some(&context.who()?.through(Some(&requester))),
-        mode,
-        limit,
-        cursor.as_deref(),
-    )?)
+    let (viewer, _turn) = (context.who()?.through(Some(&requester)), context.session.turn_for_large_answer().await?);
+    context.ack(context.services().directory.page(Some(&viewer), mode, limit, cursor.as_deref())?)
 }
 
-impl CommandContext {
-    /// The agent, narrowed to this socket's own replica if it has one.
-    pub(super) fn own_replica_of(&self, action: Action, id: &AgentId) -> Result<Entry> {
-        let mut agent = self.agent(action, id)?;
-        if let Some(own) = self.session.hosted(id.as_str()).filter(|own| own.is_live()) {
-            agent.presences = vec![own];
-        }
-        Ok(agent)
-    }
+pub(super) async fn advise(context: &CommandContext, command: DecisionAdvise) -> Result<()> {
+    let DecisionAdvise { requester, project, limit } = command;
+    let requester = context.agent(Action::Represent, &requester)?;
+    let advice = context.services().messaging.advise(context.who()?, &requester.profile, project, limit).await?;
+    context.ack(Advised { advice })
 }

@@ -1,45 +1,19 @@
 //! `a2a.processing.start`, `chat.send` and `a2a.processing.finish`.
 
-use serde::Serialize;
-
-use super::{CommandContext, Done};
+use super::context::CommandContext;
 use crate::{
     access::Action,
     directory::Entry,
     model::{
-        AgentId, ContextId, Error, Result, TaskId,
-        a2a::{Message, Role, TaskState, check_parts},
+        AgentId, Error, Result,
+        a2a::{Message, Role, check_parts},
+        ack::{Done, TaskSummary},
         agent::Activity,
         command::{ChatSend, ProcessingFinish, ProcessingStart},
-        task::TaskRecord,
     },
     monitor::{ChatKind, Content, Parties},
     tasks::{NewTask, Report, Watcher},
 };
-
-/// The fields of an `ack` about a task.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Summary<'a> {
-    target: &'a AgentId,
-    task_id: &'a TaskId,
-    context_id: &'a ContextId,
-    state: TaskState,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    duplicate: bool,
-}
-
-impl<'a> Summary<'a> {
-    pub fn of(task: &'a TaskRecord) -> Self {
-        Self {
-            target: &task.agent.id,
-            task_id: &task.id,
-            context_id: &task.context_id,
-            state: task.state,
-            duplicate: false,
-        }
-    }
-}
 
 pub(super) async fn start(context: &CommandContext, command: ProcessingStart) -> Result<()> {
     let ProcessingStart { target, task, parts, from, context_id, task_id, durable, timeout_ms, idempotency_key: key } =
@@ -81,17 +55,22 @@ pub(super) async fn chat(
 
 fn new_task(context: &CommandContext, agent: Entry, from: Option<&AgentId>, text: String) -> Result<NewTask> {
     let new = NewTask::new(agent, context.who()?.user.clone(), Message::text(Role::User, text));
-    Ok(NewTask { requester: context.optional_sender(from)?, traceparent: context.info.traceparent.clone(), ..new })
+    Ok(NewTask {
+        requester: from.map(|from| context.presence(from)).transpose()?,
+        traceparent: context.info.traceparent.clone(),
+        ..new
+    })
 }
 
 async fn submit(context: &CommandContext, new: NewTask) -> Result<()> {
     let (tasks, sender) = (&context.services().tasks, new.requester.clone());
-    let started = context.services().start_task(&context.through(sender.as_ref())?, new).await?;
+    let started =
+        context.services().start_task(&context.who()?.through(sender.as_ref().map(|sender| sender.id())), new).await?;
     let task = started.task;
-    context.ack(Summary { duplicate: started.duplicate, ..Summary::of(&task) })?;
+    context.ack(TaskSummary { duplicate: started.duplicate, ..task.ack() })?;
     let requester = sender.filter(|sender| task.requester.as_ref().is_some_and(|to| to.address == sender.address));
     let after = if started.duplicate { task.events - u64::from(task.state.is_paused()) } else { task.last_ask - 1 };
-    tasks.notify(task, after, Watcher { outbox: context.session.outbox.clone(), requester }, false);
+    tasks.notify(task, after, Watcher { sink: context.session.sink(), requester }, false);
     // A command of another kind must not overtake it.
     started.offered.await;
     Ok(())
@@ -117,8 +96,8 @@ pub(super) async fn finish(context: &CommandContext, command: ProcessingFinish) 
         services.directory.show(&agent, Activity::Reporting).await;
         return context.ack(Done {});
     };
-    let task =
-        services.tasks.report(&task_id, context.reporter(&agent, attempt, None), Report::Finish(outcome)).await?;
+    let by = services.tasks.reporter(context.who()?, &target, context.own_address(&target), attempt)?;
+    let task = services.tasks.report(&task_id, by, Report::Finish(outcome)).await?;
     services.directory.show(&agent, Activity::Reporting).await;
-    context.ack(Summary::of(&task))
+    context.ack(task.ack())
 }

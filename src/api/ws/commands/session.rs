@@ -1,16 +1,18 @@
 //! `auth` and `channel.connect`.
 
-use serde_json::json;
-
-use super::CommandContext;
+use super::context::CommandContext;
 use crate::{
     api::ws::session::{CommandInfo, Session},
-    model::{Code, Error, Result, command::Auth, frame::Ack},
+    model::{
+        Code, Error, Result,
+        ack::{Ack, Connected, SignedIn},
+        command::Auth,
+    },
 };
 
 pub async fn sign_in(session: &Session, info: &CommandInfo, command: Auth) {
     if let Err(error) = auth(session, info, command).await {
-        session.refuse(info, &error);
+        session.refuse(info, error);
     }
 }
 
@@ -22,10 +24,10 @@ async fn auth(session: &Session, info: &CommandInfo, Auth { token }: Auth) -> Re
             Code::Forbidden.because("this socket belongs to another user, or to one with other roles or groups")
         );
     }
-    let fields = json!({"userId": login.identity.user, "admin": login.identity.admin});
+    let fields = SignedIn { user_id: login.identity.user.clone(), admin: login.identity.admin };
     session.admit(Some(login));
     // A sign-in names no agent, so it is not worth a line in the log.
-    session.outbox.send(&Ack { id: info.id.as_ref(), command: info.command, fields });
+    session.outbox.send_json(&Ack { id: info.id.as_ref(), command: info.command, fields });
     Ok(())
 }
 
@@ -33,5 +35,5 @@ pub(super) async fn connect_channel(context: &CommandContext) -> Result<()> {
     if !context.services().mesh.round_trip().await {
         return Err(Error::unavailable("a message over the bus did not come back"));
     }
-    context.ack(json!({"connected": true}))
+    context.ack(Connected { connected: true })
 }
