@@ -26,7 +26,7 @@ async fn connect(node: &Node, trusted: &[u8]) -> Option<Peer> {
 #[tokio::test]
 async fn sockets_and_calls_work_under_tls_and_outlast_a_new_certificate() {
     let folder = tempfile::tempdir().unwrap();
-    let [cert, key] = certificate(folder.path());
+    let [cert, key] = testbed::certificate(folder.path()).unwrap();
     let node =
         Node::spawn(router().args(&format!("dev --demo --tls-cert {cert} --tls-key {key}")), free_port()).unwrap();
     until_printed(&node, "wss://127.0.0.1").await;
@@ -50,7 +50,7 @@ async fn sockets_and_calls_work_under_tls_and_outlast_a_new_certificate() {
     std::fs::write(&cert, "half written").unwrap();
     until_printed(&node, "the earlier certificate stays").await;
     assert!(connect(&node, &first).await.is_some());
-    certificate(folder.path());
+    testbed::certificate(folder.path()).unwrap();
     until_printed(&node, "has a new certificate").await;
     assert!(connect(&node, &first).await.is_none() && connect(&node, &std::fs::read(&cert).unwrap()).await.is_some());
     from.call(direct("from", "to", "still open")).await;

@@ -1,10 +1,15 @@
 //! `loadtest compare`: our cluster and NATS's, in turn, with the servers on one core and the generator on another.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use testbed::{Process, TOKEN};
+use testbed::{Cluster, Process, TOKEN, free_port};
+use tokio_rustls::rustls::{
+    ClientConfig, RootCertStore,
+    crypto::aws_lc_rs,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 
 use crate::{
     cluster::{Binary, SERVER_CORE, Timing, pin_generator},
@@ -17,16 +22,27 @@ const CROWD: usize = 10_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 enum Scenario {
+    /// Scattered and acknowledged, over 1,000 sockets
     Many,
+    /// The same over 100 sockets, with 64 in flight for each two
     Pipelined,
+    /// The same at 10,000 a second, and also with no acknowledgements
     Steady,
+    /// As many, over TLS
+    Tls,
+    /// As many, with messages of about 32 kB over 100 sockets
+    Large,
+    /// To a topic with 1,000 subscribers
+    Topic,
+    /// Many, pipelined and steady, with one recipient for each sender and no acknowledgements
+    Pairs,
     /// Memory for each registered socket, and the time for a crowd to register
     Idle,
 }
 
 #[derive(Args)]
 pub struct Compare {
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "many,pipelined,steady,idle")]
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "many,pipelined,steady,tls,large,topic,pairs,idle")]
     scenarios: Vec<Scenario>,
     #[command(flatten)]
     timing: Timing,
@@ -53,57 +69,70 @@ impl Compare {
     pub async fn run(self) -> Result<Report> {
         let version = nats::version()?;
         pin_generator()?;
-        let mut results = Results::default();
+        let (mut results, folder) = (Results::default(), tempfile::tempdir()?);
+        let certificate = testbed::certificate(folder.path())?;
         for run in 1..=self.timing.runs {
             eprintln!("Run {run} of {}", self.timing.runs);
-            self.traffic(&mut results, run % 2 == 0).await?;
+            self.traffic(&mut results, run % 2 == 0, None).await?;
+            self.traffic(&mut results, run % 2 == 0, Some(&certificate)).await?;
             if self.scenarios.contains(&Scenario::Idle) {
                 self.crowds(&mut results).await?;
             }
         }
         let method = format!(
-            "Two nodes each. All servers, Redis and MongoDB included, share one core, and the generator has another. Every message \
-             is 200 bytes of JSON and crosses nodes. Median of {} interleaved runs of {}. Rows with `id` or screens are set against \
-             plain NATS.",
+            "Two nodes each. All servers, Redis and MongoDB included, share one core, and the generator has another. Unless a row \
+             says otherwise, each message names a new recipient on the other node, has `data`, is acknowledged, and is about 250 \
+             bytes of JSON in varying order and spacing. Median of {} interleaved runs of {}.",
             self.timing.runs,
             humantime::format_duration(self.timing.duration)
         );
         Ok(results.report(format!("a2a-router against NATS {version}"), method))
     }
 
-    /// Each case's name, its load, and the case of NATS that it is set against.
-    fn cases(&self) -> Vec<(String, Load, &'static str)> {
-        let plain = [
-            (Scenario::Many, "many", Load::many(self.timing.duration)),
-            (Scenario::Pipelined, "pipelined", Load::pipelined(self.timing.duration)),
-            (Scenario::Steady, "steady", Load::steady(self.timing.duration)),
+    /// The names and loads of the cases with TLS, or of those without.
+    fn cases(&self, has_tls: bool) -> Vec<(&'static str, Load)> {
+        let duration = self.timing.duration;
+        let (many, pipelined, steady) = (Load::many(duration), Load::pipelined(duration), Load::steady(duration));
+        let all = [
+            (Scenario::Many, "many", many.clone().realistic()),
+            (Scenario::Pipelined, "pipelined", pipelined.clone().realistic()),
+            (Scenario::Steady, "steady", steady.clone().realistic()),
+            (Scenario::Steady, "steady, no acks", Load { with_id: false, ..steady.clone().realistic() }),
+            (Scenario::Tls, "many, over TLS", many.clone().realistic()),
+            (Scenario::Large, "32 kB", Load { sockets: 100, bytes: 32_000, ..many.clone().realistic() }),
+            (Scenario::Topic, "topic", Load::topic(duration)),
+            (Scenario::Topic, "topic, 16 in flight", Load { in_flight: 16, ..Load::topic(duration) }),
+            (Scenario::Pairs, "pairs: many", many.clone()),
+            (Scenario::Pairs, "pairs: many, 20 screens", Load { screens: 20, ..many }),
+            (Scenario::Pairs, "pairs: pipelined", pipelined),
+            (Scenario::Pairs, "pairs: steady", steady),
         ];
-        let mut cases = Vec::new();
-        for (scenario, name, load) in plain.into_iter().filter(|(scenario, ..)| self.scenarios.contains(scenario)) {
-            cases.push((name.to_owned(), load.clone(), name));
-            if scenario == Scenario::Many {
-                cases.push((format!("{name}, 20 screens"), Load { screens: 20, ..load.clone() }, name));
-            }
-            cases.push((format!("{name}, with id"), Load { with_id: true, ..load }, name));
-        }
-        cases
+        let is_wanted = |scenario| self.scenarios.contains(&scenario) && (scenario == Scenario::Tls) == has_tls;
+        all.into_iter().filter(|(scenario, ..)| is_wanted(*scenario)).map(|(_, name, load)| (name, load)).collect()
     }
 
-    async fn traffic(&self, results: &mut Results, nats_first: bool) -> Result<()> {
-        let cases = self.cases();
+    /// `tls` is the paths of a certificate and its key.
+    async fn traffic(&self, results: &mut Results, nats_first: bool, tls: Option<&[String; 2]>) -> Result<()> {
+        let cases = self.cases(tls.is_some());
         if cases.is_empty() {
             return Ok(());
         }
-        let (ours, nats) = (self.binary.cluster(2, Some(SERVER_CORE)).await?, Nats::start(SERVER_CORE).await?);
+        let mut router = self.binary.launch()?.core(Some(SERVER_CORE));
+        if let Some([cert, key]) = tls {
+            router = router.env("A2A_TLS_CERT", cert).env("A2A_TLS_KEY", key);
+        }
+        let (ours, nats) =
+            (Cluster::start(router, [free_port(), free_port()]).await?, Nats::start(SERVER_CORE, tls).await?);
+        let tls = tls.map(|[cert, _]| trusting(cert)).transpose()?;
         let mut systems = [
-            (target(System::Router, ours.urls()), ours.processes()),
-            (target(System::Nats, nats.urls.clone()), nats.servers.iter().collect()),
+            (Target { tls: tls.clone(), ..target(System::Router, ours.urls()) }, ours.processes()),
+            (Target { tls, ..target(System::Nats, nats.urls.clone()) }, nats.servers.iter().collect()),
         ];
         systems.rotate_left(nats_first.into());
-        for (name, load, peer) in &cases {
-            for (target, servers) in
-                systems.iter().filter(|(target, _)| target.system == System::Router || name == peer)
-            {
+        for (name, load) in &cases {
+            for (target, servers) in &systems {
+                let load =
+                    &Load { screens: if target.system == System::Nats { 0 } else { load.screens }, ..load.clone() };
                 let outcome = AgentPool::connect(target, load, 200).await?.drive(load, servers, |_| {}).await?;
                 results
                     .faults
@@ -112,13 +141,10 @@ impl Compare {
                     None => vec![(RATE, outcome.overall.per_second)],
                     Some(_) => vec![(P50, outcome.overall.p50_us), (P99, outcome.overall.p99_us)],
                 };
-                let measures = [measures, vec![(CPU, outcome.cpu_us.unwrap_or(f64::NAN))]].concat();
-                let rows = cases
-                    .iter()
-                    .filter(|case| if target.system == System::Nats { case.2 == name } else { case.0 == *name });
-                rows.for_each(|(row, ..)| results.add(row, target.system, &measures));
+                results.add(name, target.system, &[measures, vec![(CPU, outcome.cpu_us.unwrap_or(f64::NAN))]].concat());
+                eprintln!("  {:<34} by process: {:.2?}", "", outcome.cpu_us_each);
                 // The servers get over the closing of the sockets.
-                tokio::time::sleep(Duration::from_millis(300)).await;
+                tokio::time::sleep(Duration::from_millis(500)).await;
             }
         }
         Ok(())
@@ -132,7 +158,7 @@ impl Compare {
             let servers: Vec<_> = ours.nodes.iter().map(|node| &**node).chain([&*ours.redis]).collect();
             crowd(results, target(System::Router, ours.urls()), &servers, sockets).await?;
             drop(ours);
-            let nats = Nats::start(SERVER_CORE).await?;
+            let nats = Nats::start(SERVER_CORE, None).await?;
             crowd(results, target(System::Nats, nats.urls.clone()), &nats.servers.iter().collect::<Vec<_>>(), sockets)
                 .await?;
         }
@@ -141,7 +167,14 @@ impl Compare {
 }
 
 fn target(system: System, urls: Vec<String>) -> Target {
-    Target { system, urls, token: TOKEN.to_owned() }
+    Target { system, ..Target::router(urls, TOKEN) }
+}
+
+fn trusting(certificate: &str) -> Result<Arc<ClientConfig>> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(certificate)?)?;
+    let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    Ok(config.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth().into())
 }
 
 async fn crowd(results: &mut Results, target: Target, servers: &[&Process], sockets: usize) -> Result<()> {

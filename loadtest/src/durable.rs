@@ -17,7 +17,7 @@ use tokio_tungstenite::tungstenite::Message;
 use crate::{
     cluster::{Binary, Timing},
     report::{Plot, Report, Table, median},
-    traffic::{AgentPool, Load, System, Target},
+    traffic::{AgentPool, Load, Target},
 };
 
 const NODES: usize = 2;
@@ -34,7 +34,7 @@ pub struct Durable {
 impl Durable {
     pub async fn run(self) -> Result<Report> {
         let cluster = self.binary.cluster(NODES, None).await?;
-        let target = Target { system: System::Router, urls: cluster.urls(), token: TOKEN.to_owned() };
+        let target = Target::router(cluster.urls(), TOKEN);
         let load = Load { durable: true, in_flight: 128, ..Load::pipelined(self.timing.duration) };
         let (mut bare, mut stored, mut ours, mut faults) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for run in 1..=self.timing.runs {

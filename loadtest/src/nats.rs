@@ -17,19 +17,23 @@ pub fn version() -> Result<String> {
 }
 
 impl Nats {
-    pub async fn start(core: usize) -> Result<Self> {
+    /// `tls` is the paths of a certificate and its key.
+    pub async fn start(core: usize, tls: Option<&[String; 2]>) -> Result<Self> {
+        let (scheme, tls) = tls.map_or(("ws", "no_tls: true".to_owned()), |[cert, key]| {
+            ("wss", format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, timeout: 30 }}"))
+        });
         let (routes, mut servers, mut urls) = ([free_port(), free_port()], Vec::new(), Vec::new());
         for (own, other) in [(routes[0], routes[1]), (routes[1], routes[0])] {
             let (plain, socket) = (free_port(), free_port());
             let config = format!(
                 "listen: 127.0.0.1:{plain}\nserver_name: s{own}\nauthorization {{ token: {TOKEN}, timeout: 30 }}\n\
-                 websocket {{ listen: 127.0.0.1:{socket}, no_tls: true, handshake_timeout: \"30s\" }}\n\
+                 websocket {{ listen: 127.0.0.1:{socket}, {tls}, handshake_timeout: \"30s\" }}\n\
                  cluster {{ name: bench, listen: 127.0.0.1:{own}, routes: [nats://127.0.0.1:{other}] }}\n"
             );
             servers.push(
                 Launch::new("nats-server").args("-c nats.conf").file("nats.conf", config).core(Some(core)).spawn()?,
             );
-            urls.push(format!("ws://127.0.0.1:{socket}"));
+            urls.push(format!("{scheme}://127.0.0.1:{socket}"));
         }
         let routed = || servers.iter().all(|server: &Process| server.log().contains("Route connection created"));
         testbed::wait_for("NATS's route", || std::future::ready(routed().then_some(()))).await?;

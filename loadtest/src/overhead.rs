@@ -8,7 +8,7 @@ use testbed::{Cluster, Launch, TOKEN, free_port};
 use crate::{
     cluster::{Binary, SERVER_CORE, Timing, pin_generator},
     report::{Report, Table, figure, median},
-    traffic::{AgentPool, Load, System, Target},
+    traffic::{AgentPool, Load, Target},
 };
 
 const RULES: usize = 1000;
@@ -82,10 +82,12 @@ impl Overhead {
         let (clusters, Timing { runs, duration }) =
             ([self.cluster(false).await?, self.cluster(true).await?], self.timing);
         let (mut rows, mut figures, mut faults) = (Vec::new(), json!({}), Vec::new());
-        for (name, load) in [("many", Load::many(duration)), ("pipelined", Load::pipelined(duration))] {
+        for (name, load) in
+            [("many", Load::many(duration).realistic()), ("pipelined", Load::pipelined(duration).realistic())]
+        {
             let mut rates = [Vec::new(), Vec::new()];
             for side in (0..runs as usize).flat_map(|run| [run % 2, 1 - run % 2]) {
-                let target = Target { system: System::Router, urls: clusters[side].urls(), token: TOKEN.to_owned() };
+                let target = Target::router(clusters[side].urls(), TOKEN);
                 let outcome = AgentPool::connect(&target, &load, 200).await?.drive(&load, &[], |_| {}).await?;
                 eprintln!("{name}, {}: {} a second", ["without", "with"][side], figure(outcome.overall.per_second));
                 faults.extend(outcome.faults());

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 
 use crate::{
     report::{Plot, Report, Table, figure},
-    traffic::{AgentPool, Load, Sample, System, Target},
+    traffic::{AgentPool, Load, Recipients, Sample, Target},
 };
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -22,7 +22,7 @@ enum Scenario {
 
 #[derive(Args)]
 pub struct Run {
-    /// The nodes, with commas between them. The two agents of a pair are on different ones
+    /// The nodes, with commas between them. Sockets take them in turn
     #[arg(long, env = "A2A_URL", value_delimiter = ',', default_value = "http://127.0.0.1:3000", value_name = "URL")]
     router: Vec<String>,
     #[arg(long, env = "A2A_TOKEN", default_value = testbed::TOKEN, hide_env_values = true)]
@@ -30,6 +30,9 @@ pub struct Run {
     /// Sets the defaults of --sockets, --in-flight and --rate
     #[arg(long, value_enum, default_value = "many")]
     scenario: Scenario,
+    /// Whom the messages are for
+    #[arg(long, value_enum, default_value = "scattered")]
+    recipients: Recipients,
     /// An even number
     #[arg(long)]
     sockets: Option<usize>,
@@ -41,12 +44,12 @@ pub struct Run {
     /// Messages a second in all. Latency then counts from when each was due
     #[arg(long)]
     rate: Option<f64>,
-    /// The size of a message's JSON, which is never less than about 170
-    #[arg(long, default_value = "200")]
-    bytes: usize,
-    /// Gives each message an `id`, so that it is acknowledged
+    /// The mean size of a message's JSON, which is never less than about 200 [default: 250; with pairs, 200]
     #[arg(long)]
-    with_id: bool,
+    bytes: Option<usize>,
+    /// Gives each message an `id`, so that it is acknowledged [default: true, but with pairs]
+    #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
+    with_id: Option<bool>,
     /// Sends durable messages, and confirms them
     #[arg(long)]
     durable: bool,
@@ -68,18 +71,28 @@ impl Run {
             Scenario::Pipelined => Load::pipelined(self.duration),
             Scenario::Steady => Load::steady(self.duration),
         };
-        let Self { agents_per_socket, bytes, with_id, durable, screens, duration, .. } = *self;
+        let Self { recipients, agents_per_socket, durable, screens, duration, .. } = *self;
+        let usual = if recipients == Recipients::Pairs { usual } else { usual.realistic() };
+        let (bytes, with_id) = (self.bytes.unwrap_or(usual.bytes), self.with_id.unwrap_or(usual.with_id));
         let (sockets, in_flight) = (self.sockets.unwrap_or(usual.sockets), self.in_flight.unwrap_or(usual.in_flight));
         let rate = self.rate.or(usual.rate.filter(|_| self.in_flight.is_none()));
         ensure!(sockets >= 2 && sockets % 2 == 0, "--sockets must be an even number, since they work in pairs");
         ensure!((1..=100_000).contains(&agents_per_socket), "--agents-per-socket must be from 1 to 100000");
         ensure!(in_flight > 0 && rate.is_none_or(|rate| rate >= 0.01), "--in-flight and --rate must be positive");
-        ensure!(bytes <= a2a_router::model::limits::FRAME_BYTES, "--bytes is more than a frame may have");
-        Ok(Load { sockets, agents_per_socket, in_flight, rate, bytes, with_id, durable, screens, duration })
+        let longest = if recipients == Recipients::Pairs { bytes } else { 2 * bytes };
+        ensure!(
+            longest <= a2a_router_protocol::limits::FRAME_BYTES,
+            "with --bytes, some messages would not fit a frame"
+        );
+        ensure!(
+            recipients != Recipients::Topic || (agents_per_socket == 1 && !durable && in_flight <= 1000),
+            "a topic takes one agent for each socket, at most 1000 in flight, and no durable messages"
+        );
+        Ok(Load { recipients, sockets, agents_per_socket, in_flight, rate, bytes, with_id, durable, screens, duration })
     }
 
     pub async fn run(self) -> Result<Report> {
-        let (load, target) = (self.load()?, Target { system: System::Router, urls: self.router, token: self.token });
+        let (load, target) = (self.load()?, Target::router(self.router, &self.token));
         let agents = load.sockets * load.agents_per_socket;
         eprintln!("Registering {agents} agents on {} sockets", load.sockets);
         let crowd = AgentPool::connect(&target, &load, 1000).await?;
@@ -119,9 +132,10 @@ impl Run {
         Ok(Report {
             title: "a2a-router load test".to_owned(),
             method: format!(
-                "{agents} agents on {} sockets and {} nodes; messages of {} bytes, {pace}.",
+                "{agents} agents on {} sockets and {} nodes; {:?} messages of {} bytes, {pace}.",
                 load.sockets,
                 target.urls.len(),
+                load.recipients,
                 load.bytes
             ),
             tables: vec![Table::of_pairs(measures)],

@@ -17,7 +17,7 @@ use crate::{
     delay,
     report::{Report, Table, figure, median},
     share::Share,
-    traffic::{AgentPool, Load, Outcome, System, Target},
+    traffic::{AgentPool, Load, Outcome, Target},
 };
 
 const CROWD_NODES: usize = 3;
@@ -208,7 +208,7 @@ impl Scale {
         for _ in 0..nodes {
             cluster.nodes.push(Node::start(launch.clone(), free_port()).await?);
         }
-        let target = Target { system: System::Router, urls: all_pairs(&cluster.urls()), token: TOKEN.to_owned() };
+        let target = Target::router(all_pairs(&cluster.urls()), TOKEN);
         for load in self.paces(Load { in_flight: usize::from(self.in_flight), ..Load::many(self.timing.duration) }) {
             let mut outcomes = Vec::new();
             for _ in 0..self.timing.runs {

@@ -13,7 +13,7 @@ use tokio::{
     process::{Child, ChildStdin, ChildStdout, Command},
 };
 
-use crate::traffic::{AgentPool, Load, Outcome, System, Target};
+use crate::traffic::{AgentPool, Load, Outcome, Target};
 
 const AGENTS_AT_ONCE: usize = 2000;
 const SOCKETS_AT_ONCE: usize = 500;
@@ -57,7 +57,7 @@ impl Share {
 pub async fn serve() -> Result<()> {
     let line = || anyhow::Ok(std::io::stdin().lines().next().context("the run was given up")??);
     let Order { urls, load, duration } = serde_json::from_str(&line()?)?;
-    let (target, load) = (Target { system: System::Router, urls, token: TOKEN.to_owned() }, Load { duration, ..load });
+    let (target, load) = (Target::router(urls, TOKEN), Load { duration, ..load });
     let at_once = (AGENTS_AT_ONCE / load.agents_per_socket).clamp(1, SOCKETS_AT_ONCE);
     let crowd = AgentPool::connect(&target, &load, at_once).await?;
     println!("registered");

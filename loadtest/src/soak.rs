@@ -19,7 +19,7 @@ use tokio::{task::JoinSet, time::timeout};
 use crate::{
     cluster::Binary,
     report::{Plot, Report, Table, figure, median},
-    traffic::{AgentPool, Load, Sample, System, Target},
+    traffic::{AgentPool, Load, Sample, Target},
 };
 
 /// The last quarter of the run may use this much more than the one before, as a share and in MiB.
@@ -39,7 +39,7 @@ pub struct Soak {
 impl Soak {
     pub async fn run(self) -> Result<Report> {
         let cluster = self.binary.cluster(3, None).await?;
-        let target = Target { system: System::Router, urls: cluster.urls(), token: TOKEN.to_owned() };
+        let target = Target::router(cluster.urls(), TOKEN);
         let load = Load { sockets: 200, rate: Some(400.), screens: 3, ..Load::steady(self.duration) };
         let (names, processes, mut samples) = (["n1", "n2", "n3", "Redis"], cluster.processes(), Vec::new());
         let sample = |at: &Sample| {

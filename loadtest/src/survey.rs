@@ -83,7 +83,7 @@ async fn survey(near: &Node, far: &Node, [texts, reads, crowds]: &mut [Sheet; 3]
         let size = numbers.end;
         let add = |number: usize| {
             let host = &host;
-            async move { host.start(profile(number)).await.map(drop) }
+            async move { host.call(json!({"type": "agent.start", "agent": profile(number)})).await.map(drop) }
         };
         stream::iter(numbers).map(Ok).try_for_each_concurrent(256, add).await?;
         site.time_reads(size, reads).await?;

@@ -28,7 +28,13 @@ fn run(args: &str) -> (Value, String) {
 async fn load_is_checked_and_reported_and_nothing_is_lost_under_every_kind_of_fault() {
     let router = Launch::new(Path::new(LOADTEST).with_file_name("a2a-router"));
     let cluster = Cluster::start(router, [free_port(), free_port()]).await.unwrap();
-    for load in ["--in-flight 8 --agents-per-socket 3 --screens 2", "--rate 200 --with-id", "--durable"] {
+    for load in [
+        "--in-flight 8 --agents-per-socket 3 --screens 2",
+        "--rate 200 --with-id",
+        "--durable",
+        "--recipients pairs",
+        "--recipients topic --in-flight 4",
+    ] {
         let (figures, page) =
             run(&format!("run --router {} --sockets 10 --duration 1s {load}", cluster.urls().join(",")));
         let outcome = &figures["outcome"];
@@ -37,7 +43,7 @@ async fn load_is_checked_and_reported_and_nothing_is_lost_under_every_kind_of_fa
     }
     drop(cluster);
 
-    let (findings, _) = run("chaos --faults 8 --rate 600 --task-rate 10");
+    let (findings, _) = run("chaos --faults 10 --rate 600 --task-rate 10");
     for (count, least) in [("liveDelivered", 1000), ("durableAccepted", 100), ("tasks", 100)] {
         assert!(findings[count].as_u64() > Some(least), "{findings}");
     }

@@ -4,6 +4,7 @@ mod cluster;
 mod mongo;
 mod node;
 mod process;
+mod proxy;
 mod redis;
 
 use std::{
@@ -20,6 +21,7 @@ pub use self::{
     mongo::Mongo,
     node::Node,
     process::{Launch, Process},
+    proxy::Proxy,
     redis::Redis,
 };
 
@@ -43,4 +45,13 @@ pub async fn wait_for<T, F: Future<Output = Option<T>>>(
         anyhow::ensure!(began.elapsed() < Duration::from_mins(1), "timed out waiting for {what}");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
+}
+
+/// Makes a self-signed certificate for 127.0.0.1, and returns the paths of it and of its key.
+pub fn certificate(folder: &std::path::Path) -> anyhow::Result<[String; 2]> {
+    let make = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test \
+                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+    let made = std::process::Command::new("openssl").args(make.split_whitespace()).current_dir(folder).output()?;
+    anyhow::ensure!(made.status.success(), "openssl made no certificate");
+    Ok(["cert.pem", "key.pem"].map(|name| folder.join(name).display().to_string()))
 }

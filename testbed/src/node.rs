@@ -28,7 +28,8 @@ impl Node {
 
     pub async fn ready(&mut self) -> Result<()> {
         // Loading no certificates makes the client quick to build.
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(5)).build()?;
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).tls_danger_accept_invalid_certs(true);
+        let http = http.timeout(Duration::from_secs(5)).build()?;
         let url = format!("{}/readyz", self.url());
         self.process
             .until(|| async { http.get(&url).send().await.is_ok_and(|answer| answer.status().is_success()) })
@@ -36,6 +37,7 @@ impl Node {
     }
 
     pub fn url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.port)
+        let has_tls = self.process.launch.env.iter().any(|(name, _)| name == "A2A_TLS_CERT");
+        format!("{}://127.0.0.1:{}", if has_tls { "https" } else { "http" }, self.port)
     }
 }

@@ -70,12 +70,3 @@ pub async fn fail(launch: Launch) -> String {
     assert!(!process.exit().await.unwrap().success(), "{:?}: {}", process.launch.args, process.log());
     process.log()
 }
-
-/// Writes a certificate for 127.0.0.1 into a folder, and returns its path and its key's.
-pub fn certificate(folder: &std::path::Path) -> [String; 2] {
-    let make = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test \
-                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
-    let made = std::process::Command::new("openssl").args(make.split_whitespace()).current_dir(folder).output();
-    assert!(made.unwrap().status.success());
-    ["cert.pem", "key.pem"].map(|name| folder.join(name).display().to_string())
-}

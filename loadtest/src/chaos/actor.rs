@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::history::{Answer, History, Received};
+use super::history::{Answer, History, Notice, Received, Sent};
 
 pub const ACTORS: usize = 12;
 const TICK: Duration = Duration::from_millis(20);
@@ -20,6 +20,7 @@ const DURABLE_BURST: u64 = 10;
 const POOL: &str = "pool";
 
 pub struct Scenario {
+    pub began: std::time::Instant,
     pub history: Mutex<History>,
     /// Cancelled when no more is to be sent.
     pub stop: CancellationToken,
@@ -84,9 +85,10 @@ impl Actor {
             let mut answers = Vec::new();
             for _ in 0..burst {
                 let number = {
-                    let answers = &mut self.scenario.history.lock().live[self.index].answers;
-                    answers.push(if with_id { Answer::Missing } else { Answer::NotAsked });
-                    answers.len() - 1
+                    let sent = &mut self.scenario.history.lock().live[self.index].sent;
+                    let answer = if with_id { Answer::Missing } else { Answer::NotAsked };
+                    sent.push(Sent { answer, at: self.scenario.began.elapsed() });
+                    sent.len() - 1
                 };
                 if with_id {
                     answers.push((number, self.client.request(self.message(number as u64)).await));
@@ -102,7 +104,7 @@ impl Actor {
                         Err(error) if error == a2a_router_client::lost() => Answer::SocketLost,
                         Err(_) => Answer::Error,
                     };
-                    scenario.history.lock().live[index].answers[number] = answer;
+                    scenario.history.lock().live[index].sent[number].answer = answer;
                 }
             });
         }
@@ -159,7 +161,10 @@ impl Actor {
         let (sender, mut receiver_life, mut sender_addresses) = ((self.index + ACTORS - 1) % ACTORS, 0, Vec::new());
         while let Some(event) = events.recv().await {
             let Event::Frame(frame) = event else {
-                receiver_life += u64::from(matches!(event, Event::Disconnected));
+                if matches!(event, Event::Disconnected) {
+                    receiver_life += 1;
+                    self.scenario.history.lock().live[self.index].sockets_lost.push(self.scenario.began.elapsed());
+                }
                 continue;
             };
             let frame = json!(frame);
@@ -192,7 +197,11 @@ impl Actor {
                         receiver_life,
                     });
                 }
-                Some("error") => history.live[self.index].failures += frame["count"].as_u64().unwrap_or(0),
+                Some("error") => history.live[self.index].notices.push(Notice {
+                    at: self.scenario.began.elapsed(),
+                    count: frame["count"].as_u64().unwrap_or(0),
+                    is_in_doubt: frame["code"] == "delivery_unknown",
+                }),
                 Some("a2a.processing.start") => {
                     let story = history.tasks.entry(text(&frame["task"])).or_default();
                     story.ids.insert(text(&frame["taskId"]));

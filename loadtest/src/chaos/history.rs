@@ -1,10 +1,19 @@
 //! What the clients saw, and the checker that judges it. It knows nothing of the router's insides.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
 
 use serde::Serialize;
 
 use crate::sequence::{Arrival, Sequence};
+
+/// A notice covers no message older than this: the 30 s that messages wait for Redis, and a pause.
+const NOTICE_WITHIN: Duration = Duration::from_secs(45);
+/// A sender that loses its own socket this soon may miss the notice of a dead recipient: the 15 s that finding that one
+/// may take, and the 7 s that the sender's client takes to find its own loss.
+const GONE_WITHIN: Duration = Duration::from_secs(22);
 
 /// What the sender of a live message heard.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -27,12 +36,29 @@ pub struct Received {
     pub receiver_life: u64,
 }
 
+/// Times count from the start of the run.
+#[derive(Debug, Clone, Copy)]
+pub struct Sent {
+    pub answer: Answer,
+    pub at: Duration,
+}
+
+/// An error with no `id`.
+#[derive(Debug, Clone, Copy)]
+pub struct Notice {
+    pub at: Duration,
+    pub count: u64,
+    /// Only such a one can be about messages that were acknowledged.
+    pub is_in_doubt: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct LiveStream {
     /// By number.
-    pub answers: Vec<Answer>,
-    /// How many of those with no `id` were reported to have failed.
-    pub failures: u64,
+    pub sent: Vec<Sent>,
+    pub notices: Vec<Notice>,
+    /// When the sender found that it had lost a socket.
+    pub sockets_lost: Vec<Duration>,
     pub received: Vec<Received>,
 }
 
@@ -75,8 +101,8 @@ pub struct Findings {
     pub live_delivered: u64,
     /// Not delivered, and the sender was told.
     pub live_refused: u64,
-    /// Not delivered, and in flight on a socket that died.
-    pub live_in_doubt: u64,
+    /// Not delivered, and the sender lost its own socket before it could be told.
+    pub live_sender_gone: u64,
     pub durable_accepted: u64,
     /// Delivered again under the same `messageId`, as is promised until one is confirmed.
     pub durable_redelivered: u64,
@@ -126,11 +152,10 @@ impl Findings {
         stream.received.iter().for_each(|received| self.count(sequence.arrived(received.number)));
         let mut arrivals: Vec<_> = stream.received.iter().collect();
         arrivals.sort_by_key(|received| received.number);
-        // Of the missing ones with no `id`: those that no socket's death explains, and those that one does.
-        let (mut unexplained, mut doubtful) = (0_u64, 0_u64);
-        for (number, answer) in (0..).zip(&stream.answers) {
+        let mut notices = stream.notices.clone();
+        for (number, &Sent { answer, at }) in (0..).zip(&stream.sent) {
             self.live_sent += 1;
-            self.silent_losses += u64::from(*answer == Answer::Missing);
+            self.silent_losses += u64::from(answer == Answer::Missing);
             if sequence.has(number) {
                 self.live_delivered += 1;
                 continue;
@@ -143,20 +168,23 @@ impl Findings {
                 (None, Some(after)) => (after.receiver_life > 0, after.sender_life > 0),
                 (_, None) => (false, false),
             };
+            let is_gone_soon = stream.sockets_lost.iter().any(|lost| (at..at + GONE_WITHIN).contains(lost));
+            let mut take_notice = || {
+                let first = notices.partition_point(|notice| notice.at < at);
+                let mut timely = notices[first..].iter_mut().take_while(|notice| notice.at < at + NOTICE_WITHIN);
+                let covering =
+                    timely.find(|notice| notice.count > 0 && (notice.is_in_doubt || answer == Answer::NotAsked));
+                covering.map(|notice| notice.count -= 1).is_some()
+            };
             match answer {
                 Answer::Missing => {}
                 Answer::Error => self.live_refused += 1,
-                Answer::SocketLost => self.live_in_doubt += 1,
-                Answer::Ack if receiver_died => self.live_in_doubt += 1,
-                Answer::Ack => self.silent_losses += 1,
-                Answer::NotAsked if receiver_died || sender_died => doubtful += 1,
-                Answer::NotAsked => unexplained += 1,
+                Answer::SocketLost => self.live_sender_gone += 1,
+                _ if sender_died || (receiver_died && is_gone_soon) => self.live_sender_gone += 1,
+                _ if take_notice() => self.live_refused += 1,
+                _ => self.silent_losses += 1,
             }
         }
-        let refused = stream.failures.min(unexplained + doubtful);
-        self.silent_losses += unexplained.saturating_sub(refused);
-        self.live_in_doubt += doubtful - refused.saturating_sub(unexplained);
-        self.live_refused += refused;
     }
 
     /// A message that had to be sent again may follow those that were sent after its first try.
@@ -198,9 +226,9 @@ mod tests {
     fn clean() -> History {
         let received = || (0..5).map(|number| Received { number, sender_life: 0, receiver_life: 0 }).collect();
         let live = [Answer::Ack, Answer::NotAsked].map(|answer| LiveStream {
-            answers: vec![answer; 5],
-            failures: 0,
+            sent: vec![Sent { answer, at: Duration::from_secs(10) }; 5],
             received: received(),
+            ..LiveStream::default()
         });
         let durable = DurableStream {
             accepted: (0..5).map(|n| (n, true)).collect(),
@@ -239,12 +267,23 @@ mod tests {
     }
 
     #[test]
-    fn a_loss_is_excused_only_by_an_error_or_a_dead_socket() {
-        let mut history = clean();
-        history.live.iter_mut().for_each(|stream| _ = stream.received.remove(2));
-        history.live[0].received[2..].iter_mut().for_each(|received| received.receiver_life = 1);
-        history.live[1].failures = 1;
-        let findings = history.check();
-        assert_eq!((findings.silent_losses, findings.live_in_doubt, findings.live_refused), (0, 1, 1));
+    fn a_loss_is_excused_only_by_a_timely_notice_or_by_the_senders_own_loss() {
+        let judge = |stream: usize, notices: &[(u64, u64, bool)], sockets_lost: &[u64]| {
+            let mut history = clean();
+            let stream = &mut history.live[stream];
+            stream.received.drain(1..3);
+            stream.received[1..].iter_mut().for_each(|received| received.receiver_life = 1);
+            let notice = |&(at, count, is_in_doubt)| Notice { at: Duration::from_secs(at), count, is_in_doubt };
+            stream.notices = notices.iter().map(notice).collect();
+            stream.sockets_lost = sockets_lost.iter().copied().map(Duration::from_secs).collect();
+            let findings = history.check();
+            [findings.silent_losses, findings.live_refused, findings.live_sender_gone]
+        };
+        assert_eq!([0, 1].map(|stream| judge(stream, &[], &[])), [[2, 0, 0]; 2], "a dead recipient is no excuse");
+        assert_eq!(judge(0, &[(22, 5, true)], &[]), [0, 2, 0]);
+        assert_eq!(judge(0, &[(22, 1, true)], &[]), [1, 1, 0]);
+        assert_eq!(judge(0, &[(9, 5, true), (11, 5, false), (99, 5, true)], &[5, 99]), [2, 0, 0]);
+        assert_eq!(judge(1, &[(11, 2, false)], &[]), [0, 2, 0]);
+        assert_eq!(judge(0, &[], &[15]), [0, 0, 2]);
     }
 }

@@ -1,4 +1,5 @@
-//! `loadtest chaos`: three nodes under mixed load, while nodes, Redis and MongoDB are killed, paused and restarted.
+//! `loadtest chaos`: three nodes under mixed load, while nodes, Redis and MongoDB are killed, paused, restarted
+//! and cut off.
 
 mod actor;
 mod faults;
@@ -49,11 +50,13 @@ pub struct Chaos {
 impl Chaos {
     pub async fn run(self) -> Result<Report> {
         let mut cluster = self.binary.cluster(NODES, None).await?;
+        let network = faults::Network::insert(&mut cluster).await?;
         let mut history = History::default();
         history.live.resize_with(ACTORS, Default::default);
         history.durable.resize_with(ACTORS, Default::default);
         let (stop, sending) = Default::default();
         let scenario = Arc::new(Scenario {
+            began: Instant::now(),
             history: history.into(),
             stop,
             sending,
@@ -62,13 +65,13 @@ impl Chaos {
         });
         let mut actors = Vec::new();
         for index in 0..ACTORS {
-            actors.push(Actor::connect(index, cluster.urls(), scenario.clone()).await?);
+            actors.push(Actor::connect(index, network.urls(), scenario.clone()).await?);
         }
         actors.iter().for_each(Actor::act);
         let (began, mut delivered) = (Instant::now(), vec![(0., 0.)]);
         let is_wanted = |fault: &faults::Fault| self.only.is_empty() || self.only.contains(&fault.kind);
         for (fault, number) in faults::schedule(self.seed, NODES).filter(is_wanted).take(self.faults).zip(1..) {
-            let node = if format!("{:?}", fault.kind).ends_with("Node") {
+            let node = if ["Node", "Cut"].iter().any(|part| format!("{:?}", fault.kind).contains(part)) {
                 format!(" n{}", fault.node + 1)
             } else {
                 String::new()
@@ -80,7 +83,7 @@ impl Chaos {
                 fault.kind,
                 fault.lasts
             );
-            fault.inject(&mut cluster).await?;
+            fault.inject(&mut cluster, &network).await?;
             let received: usize = scenario.history.lock().live.iter().map(|stream| stream.received.len()).sum();
             delivered.push((began.elapsed().as_secs_f64(), received as f64));
         }
@@ -114,8 +117,8 @@ impl Chaos {
             ("Faults", self.faults as u64),
             ("Live messages sent", findings.live_sent),
             ("Live: delivered", findings.live_delivered),
-            ("Live: refused, with an error", findings.live_refused),
-            ("Live: in doubt, on a socket that died", findings.live_in_doubt),
+            ("Live: not delivered, and the sender was told", findings.live_refused),
+            ("Live: not delivered, and the sender had gone", findings.live_sender_gone),
             ("Durable messages accepted", findings.durable_accepted),
             ("Durable: delivered again before confirmation", findings.durable_redelivered),
             ("Tasks", findings.tasks),

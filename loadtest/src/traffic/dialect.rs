@@ -1,6 +1,6 @@
 //! How to say the same thing to our router and to NATS.
 
-use std::fmt::Write;
+use std::{fmt::Write, sync::Arc};
 
 use a2a_router_client as client;
 use a2a_router_client::Socket;
@@ -9,9 +9,10 @@ use bytes::{Buf, BytesMut};
 use futures_util::{SinkExt, StreamExt};
 use memchr::memmem;
 use serde_json::{Value, json};
+use tokio_rustls::rustls::ClientConfig;
 use tokio_tungstenite::{
-    connect_async_with_config,
-    tungstenite::{Message, protocol::WebSocketConfig},
+    Connector, connect_async_tls_with_config,
+    tungstenite::{ClientRequestBuilder, Message, protocol::WebSocketConfig},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -25,6 +26,20 @@ pub struct Target {
     pub system: System,
     pub urls: Vec<String>,
     pub token: String,
+    /// For servers with a certificate of their own making.
+    pub tls: Option<Arc<ClientConfig>>,
+}
+
+impl Target {
+    pub fn router(urls: Vec<String>, token: &str) -> Self {
+        Self { system: System::Router, urls, token: token.to_owned(), tls: None }
+    }
+}
+
+#[derive(Clone)]
+pub struct Agent {
+    pub id: String,
+    pub address: String,
 }
 
 /// What a socket has heard.
@@ -40,8 +55,7 @@ pub enum Heard<'a> {
 pub struct Wire {
     pub socket: Socket,
     system: System,
-    /// Each agent's id and address.
-    pub agents: Vec<(String, String)>,
+    pub agents: Vec<Agent>,
     /// NATS speaks a stream, which its frames cut anywhere.
     unread: BytesMut,
     /// As its own clients do, we put all that is ready for NATS in one frame.
@@ -49,53 +63,65 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub async fn open(target: &Target, url: &str, ids: Vec<String>) -> Result<Self> {
-        let socket = match target.system {
-            System::Router => client::open(url, Some(&target.token), false).await?,
-            System::Nats => {
-                connect_async_with_config(url, Some(WebSocketConfig::default().read_buffer_size(16 << 10)), true)
-                    .await?
-                    .0
-            }
+    /// Each agent subscribes to `topic`, if there is one. NATS acknowledges all of a socket's messages, or none.
+    pub async fn open(
+        target: &Target,
+        url: &str,
+        ids: Vec<String>,
+        topic: Option<String>,
+        is_acknowledged: bool,
+    ) -> Result<Self> {
+        let dial = |request: ClientRequestBuilder| {
+            let config = WebSocketConfig::default().read_buffer_size(16 << 10);
+            connect_async_tls_with_config(request, Some(config), true, target.tls.clone().map(Connector::Rustls))
         };
-        let agents = ids.into_iter().map(|id| (id, String::new())).collect();
+        let socket = match target.system {
+            System::Router if target.tls.is_none() => client::open(url, Some(&target.token), false).await?,
+            System::Router => {
+                let url = format!("{}/ws/a2a?state=off", url.replacen("http", "ws", 1));
+                dial(ClientRequestBuilder::new(url.parse()?).with_header("x-a2a-token", &target.token)).await?.0
+            }
+            System::Nats => dial(ClientRequestBuilder::new(url.parse()?)).await?.0,
+        };
+        let agents = ids.into_iter().map(|id| Agent { address: id.clone(), id }).collect();
         let mut wire = Self { socket, system: target.system, agents, unread: BytesMut::new(), unsent: String::new() };
         match target.system {
-            System::Router => wire.register().await?,
-            System::Nats => wire.subscribe(&target.token).await?,
+            System::Router => wire.register(topic.as_deref()).await?,
+            System::Nats => wire.subscribe(&target.token, topic.as_deref(), is_acknowledged).await?,
         }
         Ok(wire)
     }
 
-    async fn register(&mut self) -> Result<()> {
-        for (number, (id, _)) in self.agents.iter().enumerate() {
+    async fn register(&mut self, topic: Option<&str>) -> Result<()> {
+        let mut waiting = 0;
+        for (number, Agent { id, .. }) in self.agents.iter().enumerate() {
             let agent = json!({"id": id, "name": id, "description": "A load-test agent.", "ephemeral": true});
-            self.socket
-                .feed(Message::text(json!({"type": "agent.start", "id": number, "agent": agent}).to_string()))
-                .await?;
+            let subscribe =
+                topic.map(|topic| json!({"type": "a2a.topic.subscribe", "id": number, "target": id, "topic": topic}));
+            for command in [json!({"type": "agent.start", "id": number, "agent": agent})].into_iter().chain(subscribe) {
+                self.socket.feed(Message::text(command.to_string())).await?;
+                waiting += 1;
+            }
         }
         self.socket.flush().await?;
-        let mut waiting = self.agents.len();
         while waiting > 0 {
             let answer: Value = serde_json::from_slice(&self.next_data().await?)?;
-            match (
-                answer["id"].as_u64().and_then(|number| self.agents.get_mut(number as usize)),
-                answer["connectionId"].as_str(),
-            ) {
-                (Some((_, address)), Some(given)) => *address = given.to_owned(),
-                (Some(_), None) => bail!("{}", answer["message"].as_str().unwrap_or_default()),
-                (None, _) => continue,
+            let Some(agent) = answer["id"].as_u64().and_then(|number| self.agents.get_mut(number as usize)) else {
+                continue;
+            };
+            if answer["type"] != "ack" {
+                bail!("{}", answer["message"].as_str().unwrap_or_default());
             }
+            answer["connectionId"].as_str().into_iter().for_each(|address| agent.address = address.to_owned());
             waiting -= 1;
         }
         Ok(())
     }
 
-    async fn subscribe(&mut self, token: &str) -> Result<()> {
-        write!(self.unsent, "CONNECT {}\r\n", json!({"verbose": false, "pedantic": false, "auth_token": token}))?;
-        for (number, (id, address)) in self.agents.iter_mut().enumerate() {
-            write!(self.unsent, "SUB {id} {number}\r\n")?;
-            address.clone_from(id);
+    async fn subscribe(&mut self, token: &str, topic: Option<&str>, verbose: bool) -> Result<()> {
+        write!(self.unsent, "CONNECT {}\r\n", json!({"verbose": verbose, "pedantic": false, "auth_token": token}))?;
+        for (number, Agent { id, .. }) in self.agents.iter().enumerate() {
+            write!(self.unsent, "SUB {} {number}\r\n", topic.unwrap_or(id))?;
         }
         self.unsent += "PING\r\n";
         self.flush().await?;
@@ -131,13 +157,18 @@ impl Wire {
 
     pub fn hear(&mut self, message: Message, mut on: impl FnMut(Heard)) {
         match message {
-            Message::Text(frame) if frame.starts_with(r#"{"type":"a2a.message.direct""#) => {
+            Message::Text(frame)
+                if [r#"{"type":"a2a.message.direct""#, r#"{"type":"a2a.topic.publish""#]
+                    .iter()
+                    .any(|it| frame.starts_with(it)) =>
+            {
                 on(Heard::Message(frame.as_bytes()))
             }
             Message::Text(frame) if frame.starts_with(r#"{"type":"ack""#) => on(Heard::Ack),
             Message::Text(frame) => {
                 let frame: Value = serde_json::from_str(&frame).unwrap_or_default();
-                if let Some(code) = frame["code"].as_str() {
+                let missed = (frame["type"] == "a2a.topic.missed").then_some("missed");
+                if let Some(code) = frame["code"].as_str().or(missed) {
                     let is_send = frame["command"] == "a2a.message.direct";
                     on(Heard::Error(code.to_owned(), frame["count"].as_u64().unwrap_or(is_send.into())));
                 }
@@ -161,6 +192,7 @@ impl Wire {
             return Some(end + 2);
         }
         match line {
+            "+OK" => on(Heard::Ack),
             "PING" => self.unsent += "PONG\r\n",
             _ if line.starts_with("-ERR") => on(Heard::Error(line.to_owned(), 0)),
             _ => {}

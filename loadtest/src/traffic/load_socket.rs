@@ -1,6 +1,7 @@
 //! One socket's part in a run: it sends numbered, timed messages, and checks those that it gets.
 
 use std::{
+    cmp::Ordering,
     collections::BTreeMap,
     sync::{
         Arc,
@@ -10,20 +11,18 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use foldhash::HashMap;
 use futures_util::{FutureExt, StreamExt};
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
+use rand::rngs::SmallRng;
 use tokio::sync::mpsc;
 
 use super::{
-    Load,
+    Load, Recipients,
+    compose::{Composer, Stamp},
     dialect::{Heard, Wire},
 };
-use crate::sequence::{Arrival, Sequence};
-
-/// A message's text opens with this, and then its agent's index, its number and its time, in hexadecimal.
-const MARK: u8 = b'~';
-const STAMP: [usize; 3] = [5, 9, 12];
 
 pub struct Tally {
     pub sent: u64,
@@ -41,6 +40,9 @@ pub struct Tally {
 
 pub struct Shared {
     pub load: Load,
+    composer: Composer,
+    /// For each socket: an agent that is to send, and the time at which it should have.
+    pub due: Vec<mpsc::Sender<(usize, Instant)>>,
     pub epoch: Instant,
     pub sending: AtomicBool,
     pub tally: Mutex<Tally>,
@@ -51,46 +53,35 @@ pub fn histogram() -> Histogram<u64> {
 }
 
 impl Shared {
-    pub fn new(load: Load) -> Arc<Self> {
+    pub fn new(load: Load, composer: Composer, due: Vec<mpsc::Sender<(usize, Instant)>>) -> Arc<Self> {
         let (sent, received, duplicates, reordered, refused, unanswered, errors) = Default::default();
         let tally = Tally { sent, received, duplicates, reordered, refused, unanswered, errors, latency: histogram() };
-        Arc::new(Self { load, epoch: Instant::now(), sending: true.into(), tally: Mutex::new(tally) })
+        Arc::new(Self { load, composer, due, epoch: Instant::now(), sending: true.into(), tally: Mutex::new(tally) })
     }
-}
-
-struct Agent {
-    id: String,
-    /// Its partner's address.
-    to: String,
-    /// Its messages up to their text.
-    opening: String,
-    sent: u64,
-    received: Sequence,
 }
 
 pub struct LoadSocket {
     wire: Wire,
-    agents: Vec<Agent>,
+    index: usize,
     shared: Arc<Shared>,
+    rng: SmallRng,
+    /// How many each agent has sent.
+    sent: Vec<u64>,
+    /// The number of the latest message, by its recipient here and its sender.
+    latest: HashMap<[u32; 2], u32>,
     /// The agents that are to send, and the durable messages that they are to confirm.
     to_send: Vec<usize>,
     to_confirm: Vec<(usize, String)>,
-    padding: String,
 }
 
 impl LoadSocket {
-    /// Each agent of `wire` writes to the address with the same index.
-    pub fn new(wire: Wire, partners: Vec<String>, shared: Arc<Shared>, opens: bool) -> Self {
-        let load = &shared.load;
-        let agent = |((id, _), to): (&(String, String), String)| {
-            let durable = if load.durable { r#""durable":true,"# } else { "" };
-            let opening = format!(r#"{{"type":"a2a.message.direct",{durable}"from":"{id}","toAddress":"{to}","#);
-            Agent { id: id.clone(), to, opening, sent: 0, received: Sequence::default() }
-        };
-        let agents: Vec<_> = wire.agents.iter().zip(partners).map(agent).collect();
+    pub fn new(wire: Wire, index: usize, shared: Arc<Shared>) -> Self {
+        let (load, agents) = (&shared.load, wire.agents.len());
+        let opens = if load.recipients == Recipients::Topic { index == 0 } else { index.is_multiple_of(2) };
         let first = if opens && load.rate.is_none() { load.in_flight } else { 0 };
-        let to_send = (0..agents.len()).flat_map(|agent| std::iter::repeat_n(agent, first)).collect();
-        Self { wire, agents, padding: "x".repeat(load.bytes), shared, to_send, to_confirm: Vec::new() }
+        let to_send = (0..agents).flat_map(|agent| std::iter::repeat_n(agent, first)).collect();
+        let (rng, (latest, to_confirm)) = (Composer::random_source(index), Default::default());
+        Self { wire, index, shared, rng, sent: vec![0; agents], latest, to_send, to_confirm }
     }
 
     /// `due` brings the agents that are to send at a fixed rate, each with the time at which it should have.
@@ -110,41 +101,28 @@ impl LoadSocket {
     }
 
     async fn speak(&mut self, time: Instant) -> Result<()> {
-        let (load, time) = (&self.shared.load, (time - self.shared.epoch).as_nanos());
+        let (load, time) = (&self.shared.load, (time - self.shared.epoch).as_nanos() as u64);
         if !self.shared.sending.load(Relaxed) {
             self.to_send.clear();
         }
         {
             let mut tally = self.shared.tally.lock();
-            tally.sent += self.to_send.len() as u64;
+            let copies = if load.recipients == Recipients::Topic { load.sockets } else { 1 };
+            tally.sent += (self.to_send.len() * copies) as u64;
             tally.unanswered +=
                 (self.to_confirm.len() + if load.with_id || load.durable { self.to_send.len() } else { 0 }) as i64;
         }
         for (index, message_id) in self.to_confirm.drain(..) {
-            let id = &self.agents[index].id;
+            let id = &self.wire.agents[index].id.clone();
             self.wire
                 .send(id, format!(r#"{{"type":"a2a.message.ack","target":"{id}","messageId":"{message_id}"}}"#))
                 .await?;
         }
         for index in self.to_send.drain(..) {
-            let (agent, mut json) = (&mut self.agents[index], String::with_capacity(load.bytes + 64));
-            json += &agent.opening;
-            if load.with_id {
-                json += &format!(r#""id":{},"#, agent.sent);
-            }
-            json += r#""text":""#;
-            json.push(MARK.into());
-            for (field, digits) in [index as u64, agent.sent, time as u64].into_iter().zip(STAMP) {
-                json.extend(
-                    (0..digits)
-                        .rev()
-                        .map(|digit| char::from(b"0123456789abcdef"[(field >> (4 * digit)) as usize & 15])),
-                );
-            }
-            json += &self.padding[..load.bytes.saturating_sub(json.len() + 2)];
-            json += r#""}"#;
-            agent.sent += 1;
-            self.wire.send(&agent.to, json).await?;
+            let (json, subject) =
+                self.shared.composer.compose(self.index, index, self.sent[index], time, &mut self.rng);
+            self.sent[index] += 1;
+            self.wire.send(subject, json).await?;
         }
         self.wire.flush().await
     }
@@ -155,7 +133,7 @@ impl LoadSocket {
         while let Some(Some(message)) = self.wire.socket.next().now_or_never() {
             messages.push(message?);
         }
-        let (now, Shared { load, epoch, tally, .. }) = (Instant::now(), &*self.shared);
+        let (now, Shared { load, epoch, tally, due, .. }) = (Instant::now(), &*self.shared);
         let mut tally = tally.lock();
         for message in messages {
             self.wire.hear(message, |heard| match heard {
@@ -166,19 +144,24 @@ impl LoadSocket {
                     *tally.errors.entry(code).or_default() += count.max(1);
                 }
                 Heard::Message(json) => {
-                    let Some([index, number, time]) =
-                        stamp(json).filter(|[index, ..]| *index < self.agents.len() as u64)
-                    else {
+                    let stamp = Stamp::find(json).filter(|stamp| stamp.recipient < self.sent.len() as u64);
+                    let Some(Stamp { recipient: index, sender, number, nanos }) = stamp else {
                         return *tally.errors.entry("garbled".to_owned()).or_default() += 1;
                     };
-                    match self.agents[index as usize].received.arrived(number) {
-                        Arrival::Duplicate => return tally.duplicates += 1,
-                        Arrival::Reordered => tally.reordered += 1,
-                        Arrival::InOrder => {}
+                    let before = self.latest.insert([index as u32, sender as u32], number as u32);
+                    match before.cmp(&Some(number as u32)) {
+                        Ordering::Equal => return tally.duplicates += 1,
+                        Ordering::Greater => tally.reordered += 1,
+                        Ordering::Less => {}
                     }
                     tally.received += 1;
-                    tally.latency.saturating_record(((now - *epoch).as_nanos() as u64).saturating_sub(time));
-                    self.to_send.extend(load.rate.is_none().then_some(index as usize));
+                    tally.latency.saturating_record(((now - *epoch).as_nanos() as u64).saturating_sub(nanos));
+                    match load.recipients {
+                        _ if load.rate.is_some() => {}
+                        Recipients::Topic if tally.received % load.sockets as u64 == 0 => _ = due[0].try_send((0, now)),
+                        Recipients::Topic => {}
+                        Recipients::Scattered | Recipients::Pairs => self.to_send.push(index as usize),
+                    }
                     if load.durable {
                         let message_id = json.rsplit(|byte| *byte == b'"').nth(1).unwrap_or_default();
                         self.to_confirm.push((index as usize, String::from_utf8_lossy(message_id).into_owned()));
@@ -188,11 +171,4 @@ impl LoadSocket {
         }
         Ok(now)
     }
-}
-
-fn stamp(json: &[u8]) -> Option<[u64; 3]> {
-    let mut rest = &json[memchr::memchr(MARK, json)? + 1..];
-    let [index, number, time] =
-        STAMP.map(|digits| u64::from_str_radix(str::from_utf8(rest.split_off(..digits)?).ok()?, 16).ok());
-    Some([index?, number?, time?])
 }

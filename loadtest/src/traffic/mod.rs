@@ -1,5 +1,6 @@
-//! Drives pairs of agents that write to each other, and measures what arrives.
+//! Drives agents that write to each other, and measures what arrives.
 
+mod compose;
 mod dialect;
 mod load_socket;
 
@@ -10,6 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use compose::Composer;
 use dialect::Wire;
 pub use dialect::{System, Target};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -23,12 +25,25 @@ const WARM_UP: Duration = Duration::from_secs(1);
 /// After the last send, what has not come within this long of anything else counts as lost.
 const QUIET: Duration = Duration::from_secs(5);
 
+/// Whom a message is for.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "camelCase")]
+pub enum Recipients {
+    /// Each names a new agent on another node by its id, has `data`, and varies in key order, spacing and length
+    Scattered,
+    /// Each agent keeps to one partner, by its address, and its frames differ only in their text
+    Pairs,
+    /// One agent publishes, and all subscribe
+    Topic,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Load {
+    pub recipients: Recipients,
     pub sockets: usize,
     pub agents_per_socket: usize,
-    /// For each pair. Each arrival causes the next message, the other way.
+    /// For each two agents, or for the topic. Each arrival causes the next message.
     pub in_flight: usize,
     /// Messages a second in all, whatever arrives.
     pub rate: Option<f64>,
@@ -44,6 +59,7 @@ pub struct Load {
 impl Load {
     pub fn many(duration: Duration) -> Self {
         Self {
+            recipients: Recipients::Pairs,
             sockets: 1000,
             agents_per_socket: 1,
             in_flight: 1,
@@ -58,6 +74,15 @@ impl Load {
 
     pub fn pipelined(duration: Duration) -> Self {
         Self { sockets: 100, in_flight: 64, ..Self::many(duration) }
+    }
+
+    /// As real agents send: scattered, and acknowledged.
+    pub fn realistic(self) -> Self {
+        Self { recipients: Recipients::Scattered, with_id: true, bytes: 250, ..self }
+    }
+
+    pub fn topic(duration: Duration) -> Self {
+        Self { recipients: Recipients::Topic, ..Self::many(duration).realistic() }
     }
 
     pub fn steady(duration: Duration) -> Self {
@@ -122,6 +147,7 @@ impl Outcome {
 pub struct AgentPool {
     target: Target,
     wires: Vec<Wire>,
+    topic: String,
     pub took: Duration,
 }
 
@@ -129,21 +155,22 @@ impl AgentPool {
     /// `at_once` sockets connect at a time.
     pub async fn connect(target: &Target, load: &Load, at_once: usize) -> Result<Self> {
         let (began, run) = (Instant::now(), rand::random::<u32>() >> 8);
+        let topic = format!("load-{run:06x}");
         let open = |socket: usize| {
             let ids = (0..load.agents_per_socket)
                 .map(|agent| format!("load-{run:06x}-{}", socket * load.agents_per_socket + agent))
                 .collect();
-            let target = target.clone();
+            let (target, is_acknowledged) = (target.clone(), load.with_id);
+            let topic = (load.recipients == Recipients::Topic).then(|| topic.clone());
             async move {
-                let opening =
-                    tokio::spawn(
-                        async move { Wire::open(&target, &target.urls[socket % target.urls.len()], ids).await },
-                    );
+                let opening = tokio::spawn(async move {
+                    Wire::open(&target, &target.urls[socket % target.urls.len()], ids, topic, is_acknowledged).await
+                });
                 opening.await?.with_context(|| format!("socket {socket} failed"))
             }
         };
         let wires = stream::iter(0..load.sockets).map(open).buffered(at_once).try_collect().await?;
-        Ok(Self { target: target.clone(), wires, took: began.elapsed() })
+        Ok(Self { target: target.clone(), wires, topic, took: began.elapsed() })
     }
 
     /// `servers` are measured if they are known. `progress` gets each second's figures.
@@ -160,17 +187,14 @@ impl AgentPool {
             // NATS gives no sign when a subscription has reached the other server.
             sleep(Duration::from_millis(300)).await;
         }
-        let shared = Shared::new(load.clone());
-        let addresses: Vec<Vec<_>> =
-            self.wires.iter().map(|wire| wire.agents.iter().map(|(_, address)| address.clone()).collect()).collect();
-        let mut sockets_due = Vec::new();
-        for (index, wire) in self.wires.into_iter().enumerate() {
-            let (load_socket, due) = mpsc::channel(1024);
-            running.spawn(LoadSocket::new(wire, addresses[index ^ 1].clone(), shared.clone(), index % 2 == 0).run(due));
-            sockets_due.push(load_socket);
+        let (due, dues): (Vec<_>, Vec<_>) = self.wires.iter().map(|_| mpsc::channel(1024)).unzip();
+        let agents = self.wires.iter().map(|wire| wire.agents.clone()).collect();
+        let shared = Shared::new(load.clone(), Composer::new(load, agents, self.topic), due);
+        for (index, (wire, due)) in self.wires.into_iter().zip(dues).enumerate() {
+            running.spawn(LoadSocket::new(wire, index, shared.clone()).run(due));
         }
         if let Some(rate) = load.rate {
-            running.spawn(pace(shared.clone(), rate, sockets_due));
+            running.spawn(pace(shared.clone(), rate));
         }
         let mut outcome = tokio::select! {
             outcome = measure(&shared, servers, &mut progress) => outcome?,
@@ -225,9 +249,10 @@ async fn measure(shared: &Shared, servers: &[&Process], progress: &mut impl FnMu
 }
 
 /// Has the agents send in turn, at evenly spaced times. Timers are too coarse for that, so it spins when one is near.
-async fn pace(shared: Arc<Shared>, rate: f64, sockets_due: Vec<mpsc::Sender<(usize, Instant)>>) -> Result<()> {
+async fn pace(shared: Arc<Shared>, rate: f64) -> Result<()> {
     const TIMER_SLACK: Duration = Duration::from_millis(2);
     let began = Instant::now();
+    let sockets_due = &shared.due[..if shared.load.recipients == Recipients::Topic { 1 } else { shared.due.len() }];
     for number in (0_usize..).take_while(|_| shared.sending.load(Relaxed)) {
         let due = began + Duration::from_secs_f64(number as f64 / rate);
         while let Some(left) = due.checked_duration_since(Instant::now()) {
