@@ -183,7 +183,7 @@ async fn redis_cluster_carries_on_when_the_inboxes_move_to_another_shard() {
 #[tokio::test]
 async fn valkey_works_over_tls_with_a_password() {
     let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
-    let [cert, key] = programs::testbed::certificate(folder.path()).unwrap();
+    let [cert, key] = testbed::certificate(folder.path()).unwrap();
     let config =
         format!("requirepass p@ss\ntls-port {port}\ntls-auth-clients no\ntls-cert-file {cert}\ntls-key-file {key}");
     let valkey = Redis::launch(Launch::new("valkey-server"), &config).await.unwrap();

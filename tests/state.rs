@@ -18,6 +18,8 @@ async fn lists_are_bounded_with_the_viewers_own_agents_first() {
         );
     }
     assert_has(&state, json!({"node": "n1", "channel": {"connected": true}}));
+    // The answer comes behind every frame that the crowd has been sent.
+    crowd.call(json!({"type": "a2a.agent.free", "target": "a249"})).await;
     assert_eq!(crowd.count("state"), 0);
 }
 

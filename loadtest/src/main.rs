@@ -73,6 +73,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    _ = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider().install_default();
     match run(Cli::parse()) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,

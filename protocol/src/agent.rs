@@ -38,6 +38,9 @@ pub struct AgentSpec {
 }
 
 impl AgentSpec {
+    /// The part of its [`size`](Self::size) that every agent has.
+    pub const FIXED_BYTES: usize = 256;
+
     pub fn named(id: AgentId, name: String) -> Self {
         let (
             description,
@@ -129,7 +132,7 @@ impl AgentSpec {
         let given = [&self.description, &self.instruction, &self.card, &self.card_url].into_iter().flatten();
         let sealed = self.credentials.iter().flat_map(|sealed| [&sealed.kind, &sealed.origin, &sealed.secret]);
         let texts = given.chain(sealed).chain([&self.name]).map(String::len).sum::<usize>();
-        256 + texts + self.skills.iter().flatten().map(skill).sum::<usize>()
+        Self::FIXED_BYTES + texts + self.skills.iter().flatten().map(skill).sum::<usize>()
     }
 
     pub fn is_private(&self) -> bool {

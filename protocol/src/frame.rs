@@ -15,7 +15,6 @@ macro_rules! frames {
         #[derive(Debug, Clone, Serialize)]
         #[serde(tag = "type")]
         #[non_exhaustive]
-        #[expect(clippy::large_enum_variant, reason = "it lives only until it is written, or handled")]
         pub enum Frame {
             /// The node is shutting down.
             #[serde(rename = "node.draining")]

@@ -41,23 +41,29 @@ pub struct MessageFrame<'a> {
 }
 
 impl MessageFrame<'_> {
-    /// Gives `use_pieces` the frame's JSON. The last piece is `content`.
+    /// Gives `use_pieces` the frame's JSON. For a topic, whose subscribers may share it, the last piece is `content`.
     #[inline]
     pub fn with_pieces<T>(&self, use_pieces: impl FnOnce(&[&[u8]]) -> T) -> T {
-        let to = escaped(self.to.as_bytes());
-        let [trace_key, trace] = self.traceparent.map_or([""; 2], |id| [r#"","traceparent":""#, id]).map(str::as_bytes);
-        let (opening, to_key): (&[u8], &[u8]) = match self.kind {
-            MessageKind::Direct => (br#"{"type":"a2a.message.direct","from":""#, br#"","to":""#),
-            MessageKind::Resource => (br#"{"type":"a2a.resource.deliver","from":""#, br#"","target":""#),
-            MessageKind::Topic => (br#"{"type":"a2a.topic.publish","from":""#, br#"","to":""#),
+        let (opening, to_key): (&[u8], &[u8]) = match (self.kind, self.from) {
+            (MessageKind::Direct, _) => (br#"{"type":"a2a.message.direct","from":""#, br#"","to":""#),
+            (MessageKind::Topic, _) => (br#"{"type":"a2a.topic.publish","from":""#, br#"","to":""#),
+            (MessageKind::Resource, Some(_)) => (br#"{"type":"a2a.resource.deliver","from":""#, br#"","target":""#),
+            (MessageKind::Resource, None) => (br#"{"type":"a2a.resource.deliver","target":""#, b""),
         };
-        let Some(Origin { id, address }) = self.from else {
-            let opening = br#"{"type":"a2a.resource.deliver","target":""#;
-            return use_pieces(&[opening, &to, trace_key, trace, b"\",", self.content]);
+        let (to, address) = (escaped(self.to.as_bytes()), self.from.map(|from| from.address.to_ascii()));
+        let from = escaped(self.from.map_or(b"", |from| from.id));
+        let (address_key, address): (&[u8], &[u8]) =
+            address.as_ref().map_or((b"", b""), |it| (br#"","fromAddress":""#, it));
+        let head = [opening, &from, address_key, address, to_key, &to, b"\","];
+        let Some(trace) = self.traceparent.map(str::as_bytes) else {
+            let [a, b, c, d, e, f, g] = head;
+            return use_pieces(&[a, b, c, d, e, f, g, self.content]);
         };
-        let (from, address) = (escaped(id), address.to_ascii());
-        let address_key = br#"","fromAddress":""#;
-        use_pieces(&[opening, &from, address_key, &address, to_key, &to, trace_key, trace, b"\",", self.content])
+        let tail: [&[u8]; 4] = match (self.kind, self.content.strip_suffix(b"}")) {
+            (MessageKind::Topic, _) | (_, None) => [br#""traceparent":""#, trace, b"\",", self.content],
+            (_, Some(fields)) => [fields, br#","traceparent":""#, trace, b"\"}"],
+        };
+        use_pieces(&[&head[..], &tail].concat())
     }
 
     pub fn to_json(self) -> String {

@@ -10,6 +10,7 @@ mod permits;
 mod policies;
 mod quotas;
 mod rules;
+mod stored_bytes;
 mod target;
 mod traffic;
 mod vault;
@@ -30,6 +31,7 @@ pub use permits::{Permits, Recipient, SubscriberPermit};
 pub use policies::Policies;
 pub use quotas::{HIGHEST_RATE, Override, Overrides, Quotas};
 pub use rules::{RuleSet, Rules};
+pub use stored_bytes::{Reservation, StoredBytes};
 pub use target::{Action, Protected, Target};
 use vault::Vault;
 
@@ -57,6 +59,7 @@ pub struct Access {
     pub tokens: Tokens,
     pub audit: AuditLog,
     pub vault: Vault,
+    pub stored_bytes: Arc<StoredBytes>,
     /// The rules have changed.
     pub changes: Listeners<()>,
     /// Some logins have been revoked.
@@ -79,6 +82,7 @@ impl Access {
             tokens,
             audit,
             vault,
+            stored_bytes: Arc::default(),
             changes,
             revocations,
             settings,

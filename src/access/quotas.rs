@@ -32,15 +32,18 @@ pub struct Quotas {
     pub messages_per_s: f64,
     pub calls_per_s: f64,
     pub agents: usize,
+    /// Of profiles, services and skills.
+    pub bytes: usize,
 }
 
 #[skip_serializing_none]
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Override {
     pub messages_per_s: Option<f64>,
     pub calls_per_s: Option<f64>,
     pub agents: Option<usize>,
+    pub bytes: Option<usize>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -68,6 +71,7 @@ impl Overrides {
             messages_per_s: own.messages_per_s.unwrap_or(usual.messages_per_s),
             calls_per_s: own.calls_per_s.unwrap_or(usual.calls_per_s),
             agents: own.agents.unwrap_or(usual.agents),
+            bytes: own.bytes.unwrap_or(usual.bytes),
         }
     }
 

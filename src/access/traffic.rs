@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     Access,
     inspection::{Asked, Classifier, Content, Finding, InspectionScope, RuleAction},
-    quotas::{Meter, Metered},
+    quotas::{Meter, Metered, Quotas},
 };
 use crate::model::{AgentId, Code, Result, UserId, audit::AuditEvent, catalog::Kind, user::Identity};
 
@@ -13,6 +13,10 @@ impl Access {
     pub(super) fn meter(&self, what: Metered) -> Option<Arc<Meter>> {
         let rate = self.rules.read().quotas.rate(&what, self.settings.quotas)?;
         Some(self.meters.get(what, rate))
+    }
+
+    pub(super) fn quotas_of(&self, user: &UserId) -> Quotas {
+        self.rules.read().quotas.of(user, self.settings.quotas)
     }
 
     /// Rises whenever the rules change. What was decided under an older version must be decided again.
@@ -38,7 +42,7 @@ impl Access {
 
     /// Whether `owner` may have this many agents, with the new one among them.
     pub fn check_agents(&self, owner: &UserId, new: &AgentId, count: usize) -> Result<()> {
-        let most = self.rules.read().quotas.of(owner, self.settings.quotas).agents;
+        let most = self.quotas_of(owner).agents;
         if count <= most {
             return Ok(());
         }

@@ -97,6 +97,7 @@ impl Api {
         routes
             .finish(&self.settings.url(""), self.settings.token_header.as_str())
             .fallback(async || unserved())
+            .layer(middleware::from_fn_with_state(self.clone(), http::charge_body))
             .layer(middleware::from_fn_with_state(self.clone(), http::identify))
             .layer(middleware::from_fn_with_state(self.clone(), http::admit))
             .layer(http::cors(&self.settings))

@@ -15,12 +15,14 @@ use crate::{
 };
 
 const TIME_DIGITS: usize = 11;
+/// With these, the digits before the number are still one `i64`, as the store's format has it.
+const CHECK_DIGITS: usize = 5;
 
 /// One for each store.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct MessageIds {
     salt: String,
-    /// Lower numbers were issued in store format 1, whose ids have no check digits.
+    /// Lower numbers were issued before the store had a salt, and have no check digits.
     first_checked: u64,
     checked_since: Timestamp,
 }
@@ -41,7 +43,11 @@ impl MessageIds {
     pub fn format(&self, MessageRef { number: MessageNumber(number), accepted_at }: MessageRef) -> MessageId {
         let digest = Sha256::new().chain_update(&self.salt).chain_update(number.to_be_bytes());
         let digest = digest.chain_update(accepted_at.0.to_be_bytes()).finalize();
-        let check = if number < self.first_checked { String::new() } else { hex::encode(&digest[..4]) };
+        let check = if number < self.first_checked {
+            String::new()
+        } else {
+            hex::encode(&digest[..3])[..CHECK_DIGITS].to_owned()
+        };
         format!("msg_{:0TIME_DIGITS$x}{check}_{number}", accepted_at.0).parse().expect("a message id")
     }
 

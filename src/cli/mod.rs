@@ -83,6 +83,8 @@ enum Command {
 struct Quiet;
 
 pub fn main() -> ExitCode {
+    // Rustls does not choose by itself in a build that has two providers.
+    _ = tokio_rustls::rustls::crypto::aws_lc_rs::default_provider().install_default();
     match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<Quiet>() => ExitCode::FAILURE,

@@ -12,7 +12,7 @@ use crate::{
     access::{self, Policies, Protected, RuleSet, Target},
     model::{
         AgentId, DECISION_ADDRESS, DECISION_AGENT, UserId,
-        catalog::Key,
+        catalog::{Key, Kind},
         user::{Identity, User},
     },
     registry::Item,
@@ -45,15 +45,25 @@ enum Verb {
     Call,
     Register,
     Manage,
+    Subscribe,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Resource {
+    Agent,
+    Mcp,
+    Endpoint,
+    Skill,
+    Topic,
 }
 
 #[derive(Args)]
 struct Check {
     action: Verb,
-    /// The id of an agent, or of an entry of another --kind
+    /// The id of an agent, or of an entry or a topic of another --kind. To publish to a topic is to `call` it
     target: String,
     #[arg(long, default_value = "agent")]
-    kind: super::registry::Kind,
+    kind: Resource,
     /// Who asks [default: someone with no token]
     #[arg(long)]
     user: Option<UserId>,
@@ -87,9 +97,22 @@ impl Check {
             None => RuleSet::Policies.read(&*admin.store).await?,
         };
         let (policies, who) = (Policies::parse(&text)?, self.identity(admin).await?);
-        let action = [access::Action::Find, access::Action::Call, access::Action::Register, access::Action::Manage]
-            [self.action as usize];
-        let (kind, id) = (self.kind.into(), &*self.target);
+        let action = match self.action {
+            Verb::Find => access::Action::Find,
+            Verb::Call => access::Action::Call,
+            Verb::Register => access::Action::Register,
+            Verb::Manage => access::Action::Manage,
+            Verb::Subscribe => access::Action::Subscribe,
+        };
+        let kind = match self.kind {
+            _ if action == access::Action::Subscribe => Kind::Topic,
+            Resource::Agent => Kind::Agent,
+            Resource::Mcp => Kind::McpServer,
+            Resource::Endpoint => Kind::Endpoint,
+            Resource::Skill => Kind::Skill,
+            Resource::Topic => Kind::Topic,
+        };
+        let id = &*self.target;
         let (item, router) = (Item::stored(&*admin.store, &Key::new(kind, id)).await?, DECISION_ADDRESS.parse().ok());
         let owner = if id == DECISION_AGENT {
             router.as_ref()
@@ -97,7 +120,8 @@ impl Check {
             who.as_ref().map(|who| &who.user).filter(|_| action == access::Action::Register)
         };
         let unstored = owner.map(|owner| Target { kind, id, owner, private: false, has_credentials: false });
-        let target = item.as_ref().map(Item::target).or(unstored).ok_or_else(|| kind.unknown(id))?;
+        let topic = (kind == Kind::Topic).then(|| Target::topic(id));
+        let target = topic.or(item.as_ref().map(Item::target)).or(unstored).ok_or_else(|| kind.unknown(id))?;
         let authorization = policies.rule(who.as_ref(), action, &target);
         let why = format!("{} `{id}` {}", kind.noun(), access::explain(&authorization));
         match admin.json {
@@ -115,8 +139,7 @@ impl Check {
         });
         ensure!(user.may_sign_in(), "user `{id}` has been revoked or has expired, so all its calls fail");
         if let Some(from) = &self.from {
-            let agent =
-                Item::stored(&*admin.store, &Key::new(crate::model::catalog::Kind::Agent, from.as_str())).await?;
+            let agent = Item::stored(&*admin.store, &Key::new(Kind::Agent, from.as_str())).await?;
             ensure!(
                 agent.is_none_or(|agent| agent.target().owner == id),
                 "`{from}` belongs to another user, so `{id}` cannot speak for it"

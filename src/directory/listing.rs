@@ -6,7 +6,7 @@ use super::{Directory, Entry, table::Table};
 use crate::{
     access::{Action, Viewer},
     model::{
-        Error, Result,
+        Code, Error, Result,
         agent::{Activity, DirectoryEntry, DirectoryMode, DirectoryPage, Status},
         excerpt, limits,
     },
@@ -17,9 +17,9 @@ const PAGE_BYTES: usize = limits::FRAME_BYTES / 2;
 
 impl Directory {
     /// A page in the order of ids.
-    pub fn page(
+    pub async fn page(
         &self,
-        viewer: Viewer,
+        viewer: Viewer<'_>,
         mode: DirectoryMode,
         limit: Option<usize>,
         cursor: Option<&str>,
@@ -30,14 +30,23 @@ impl Directory {
         }
         let after = hex::decode(cursor.unwrap_or_default()).ok().and_then(|id| String::from_utf8(id).ok());
         let after = after.ok_or_else(|| Error::field("cursor", "is not a `nextCursor` from this router"))?;
-        let (total, table) = (self.total(viewer, mode), self.table.read());
-        let mut entries = self.visible(&table, viewer, mode, &after).peekable();
-        let (mut agents, mut bytes) = (Vec::new(), 0);
-        while let Some(entry) = entries.next_if(|_| agents.len() < limit && bytes < PAGE_BYTES) {
-            bytes += entry.profile.agent.size();
-            agents.push(self.render(viewer, entry, None));
+        let (total, mut entries) = (self.total(viewer, mode), Vec::new());
+        let next_cursor = {
+            let (table, mut bytes) = (self.table.read(), 0);
+            let mut visible = self.visible(&table, viewer, mode, &after).peekable();
+            while let Some(entry) = visible.next_if(|_| entries.len() < limit && bytes < PAGE_BYTES) {
+                bytes += entry.profile.agent.size() + entry.profile.omitted_bytes;
+                entries.push(entry.clone());
+            }
+            visible.peek().and(entries.last()).map(|last| hex::encode(last.profile.id().as_str()))
+        };
+        let mut agents = Vec::with_capacity(entries.len());
+        for entry in &entries {
+            match self.render_whole(viewer, entry).await {
+                Err(removed) if removed.code == Code::UnknownAgent => {}
+                shown => agents.push(shown?),
+            }
         }
-        let next_cursor = entries.peek().and(agents.last()).map(|last| hex::encode(last.agent_id.as_str()));
         Ok(DirectoryPage { mode, agents, total, next_cursor })
     }
 
@@ -49,8 +58,7 @@ impl Directory {
         let is_own = |entry: &&Entry| viewer.is_some_and(|viewer| viewer.user == entry.profile.owner);
         let others = self.visible(&table, viewer, mode, "").filter(|entry| !is_own(entry));
         let entries = own.into_iter().flatten().filter_map(|id| table.agents.get(id)).chain(others);
-        let entries =
-            entries.take(limits::STATE_ITEMS).map(|entry| self.render(viewer, entry, Some(limits::STATE_TEXT_CHARS)));
+        let entries = entries.take(limits::STATE_ITEMS).map(|entry| self.render_brief(viewer, entry));
         (entries.collect(), total)
     }
 
@@ -93,8 +101,20 @@ impl Directory {
         listed - doubtful.iter().filter(|profile| !self.access.allows(viewer, Action::Find, *profile)).count()
     }
 
-    /// With `brief`, texts are cut to that many characters, and skills are left out.
-    pub fn render(&self, viewer: Viewer, entry: &Entry, brief: Option<usize>) -> DirectoryEntry {
+    /// With its texts cut short, and with no skills.
+    pub fn render_brief(&self, viewer: Viewer, entry: &Entry) -> DirectoryEntry {
+        self.render(viewer, entry, Some(limits::STATE_TEXT_CHARS))
+    }
+
+    pub async fn render_whole(&self, viewer: Viewer<'_>, entry: &Entry) -> Result<DirectoryEntry> {
+        let mut shown = self.render(viewer, entry, None);
+        if shown.instruction.is_some() && entry.profile.omitted_bytes > 0 {
+            shown.instruction.clone_from(&self.whole(&entry.profile).await?.agent.instruction);
+        }
+        Ok(shown)
+    }
+
+    fn render(&self, viewer: Viewer, entry: &Entry, brief: Option<usize>) -> DirectoryEntry {
         let (agent, presence) = (&entry.profile.agent, entry.least_busy(0).ok());
         let text = |text: &String| brief.map_or(&text[..], |chars| excerpt(text, chars)).to_owned();
         let manages = self.access.allows(viewer, Action::Manage, &entry.profile);

@@ -1,7 +1,7 @@
 //! Who exists, who is online, and at which address.
 //!
 //! Profiles last in the store. Each node states the addresses that it owns in Redis, and tells the other nodes of
-//! each change. So every node has the whole directory in memory, and a message costs no look-up.
+//! each change. So every node has all that routing and search need in memory, and a message costs no look-up.
 
 mod activity;
 mod announce;
@@ -29,7 +29,7 @@ use crate::{
         user::Identity,
     },
     queue::{Batcher, Listeners},
-    store::Store,
+    store::{ChangeLog, Store},
     telemetry::METRICS,
 };
 
@@ -75,6 +75,7 @@ pub struct Directory {
     store: Arc<dyn Store>,
     access: Arc<Access>,
     table: RwLock<Table>,
+    changes: ChangeLog,
     generation_requests: Batcher<(), register::GenerationRequest, u64>,
     claims: Batcher<(), Arc<Profile>, Arc<Profile>>,
     announcements: Batcher<(), announce::Announcement, announce::Heard>,
@@ -94,9 +95,10 @@ impl Directory {
         store: Arc<dyn Store>,
         access: Arc<Access>,
     ) -> Arc<Self> {
-        let (table, generation_requests, claims, announcements, revision, sync, activities, arriving, events) =
+        let (generation_requests, claims, announcements, revision, sync, activities, arriving, events) =
             Default::default();
-        let node_name = node_name.into();
+        let (node_name, changes) = (node_name.into(), ChangeLog::new("profile", store.clone()));
+        let table = RwLock::new(Table::new(access.stored_bytes.clone()));
         let directory = Arc::new(Self {
             node_name,
             mesh,
@@ -104,6 +106,7 @@ impl Directory {
             store,
             access,
             table,
+            changes,
             generation_requests,
             claims,
             announcements,
@@ -195,6 +198,16 @@ impl Directory {
 
     pub fn profiles(&self) -> Vec<Arc<Profile>> {
         self.table.read().agents.values().map(|entry| entry.profile.clone()).collect()
+    }
+
+    /// With what the copy in memory leaves out.
+    pub async fn whole(&self, profile: &Arc<Profile>) -> Result<Arc<Profile>> {
+        if profile.omitted_bytes == 0 {
+            return Ok(profile.clone());
+        }
+        let stored = self.store.profiles(std::slice::from_ref(profile.id())).await?.pop();
+        let stored = stored.filter(|stored| stored.incarnation == profile.incarnation);
+        stored.map(Arc::new).ok_or_else(|| Error::unknown_agent(profile.id()))
     }
 
     /// Of these lives of agents, the ones that are over, as the store confirms.

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Directory, Entry, LocalConnection, Presence, Registration, Update, announce::Announcement};
 use crate::{
+    access::{Reservation, Target},
     mesh::{CLUSTER_WAIT, Method},
     model::{
         Address, AgentId, AgentKey, Code, DECISION_AGENT, Error, Result, UserId,
@@ -23,13 +24,20 @@ use crate::{
     },
     queue::{AbsenceTimer, Job},
     sink::Sink,
+    store::{Change, ChangeLog},
 };
 
 /// After this, the client may have given up and registered elsewhere.
 const STALE_START: Duration = Duration::from_secs(1);
 
-/// Asks for a generation.
-pub(super) struct GenerationRequest;
+/// Asks for a generation for this agent.
+pub(super) struct GenerationRequest(AgentId);
+
+/// Counts a registration against its owner's quotas while it is being stored.
+struct QuotaHold {
+    _agent: Option<Arc<()>>,
+    _bytes: Reservation,
+}
 
 impl Job for GenerationRequest {}
 
@@ -48,21 +56,21 @@ impl Directory {
             return Err(Code::TooLarge.because(format!("`running` lists more than {} tasks", limits::RUNNING_TASKS)));
         }
         let owner = &connection.who.user.clone();
-        let (place, asked) = (self.reserve(owner, &agent.id)?, Instant::now());
+        let (hold, asked) = (self.reserve(owner, &agent)?, Instant::now());
         while !self.mesh.bus_works() {
             if asked.elapsed() > CLUSTER_WAIT {
                 return Err(Error::unavailable("Redis is unavailable, so other nodes could not find this agent"));
             }
             sleep(Duration::from_millis(50)).await;
         }
-        let generation = self.generation_requests.submit((), GenerationRequest, self, Self::take_generations).await?;
+        let generation = self.take_generation(&agent.id).await?;
         if !self.is_still_wanted(&agent.id, asked, &*connection.sink).await {
             return Err(Error::unavailable("the registration was held up; send it again"));
         }
         let claim = Arc::new(Profile::new(agent, owner.clone(), generation));
-        let stored = self.claim(&claim).await?;
-        drop(place);
+        let stored = self.claim(&claim, asked).await?;
         let presence = self.put_online(claim, &stored, connection);
+        drop(hold);
         self.announce(Announcement::Up(presence.clone())).await;
         Ok(presence)
     }
@@ -70,16 +78,25 @@ impl Directory {
     /// Registers an agent as down. By the time that this returns, every node lists it.
     pub async fn list(self: &Arc<Self>, owner: &UserId, agent: AgentSpec) -> Result<()> {
         check(&agent)?;
-        let _place = self.reserve(owner, &agent.id)?;
-        let generation = self.generation_requests.submit((), GenerationRequest, self, Self::take_generations).await?;
-        let stored = self.claim(&Arc::new(Profile::new(agent, owner.clone(), generation))).await?;
+        let (hold, asked) = (self.reserve(owner, &agent)?, Instant::now());
+        let generation = self.take_generation(&agent.id).await?;
+        let stored = self.claim(&Arc::new(Profile::new(agent, owner.clone(), generation)), asked).await?;
         self.change(|table| table.put_profile(&stored));
+        drop(hold);
         _ = timeout(CLUSTER_WAIT, self.mesh.broadcast(Method::Directory, &Update::Listed(stored))).await;
         Ok(())
     }
 
-    /// Counts a new agent against its owner's quota, for as long as the answer is kept.
-    fn reserve(&self, owner: &UserId, id: &AgentId) -> Result<Option<Arc<()>>> {
+    fn reserve(&self, owner: &UserId, agent: &AgentSpec) -> Result<QuotaHold> {
+        let before = self.entry(agent.id.as_str()).map_or(0, |entry| entry.profile.stored_bytes());
+        let growth = (agent.size() - AgentSpec::FIXED_BYTES).saturating_sub(before);
+        Ok(QuotaHold {
+            _agent: self.count_if_new(owner, &agent.id)?,
+            _bytes: self.access.reserve_bytes(&Target::agent(agent, owner), growth)?,
+        })
+    }
+
+    fn count_if_new(&self, owner: &UserId, id: &AgentId) -> Result<Option<Arc<()>>> {
         let (mut arriving, table) = (self.arriving.lock(), self.table.read());
         if table.agents.contains_key(id) {
             return Ok(None);
@@ -94,8 +111,13 @@ impl Directory {
         self.access.check_agents(owner, id, registered + Arc::strong_count(&place)).map(|()| Some(place))
     }
 
-    /// Returns what is then stored.
-    async fn claim(self: &Arc<Self>, claim: &Arc<Profile>) -> Result<Arc<Profile>> {
+    /// Returns what is then stored. The generation was taken no earlier than `asked`.
+    async fn claim(self: &Arc<Self>, claim: &Arc<Profile>, asked: Instant) -> Result<Arc<Profile>> {
+        if asked.elapsed() > ChangeLog::LONGEST_DELAY {
+            self.changes
+                .record(vec![Change { id: claim.id().to_string(), generation: Some(claim.generation) }])
+                .await?;
+        }
         let stored = self.claims.submit((), claim.clone(), self, Self::claim_all).await?;
         if stored.owner != claim.owner {
             let audit_event =
@@ -108,23 +130,27 @@ impl Directory {
         Ok(stored)
     }
 
-    async fn take_generations(
-        self: Arc<Self>,
-        (): (),
-        generation_requests: Vec<GenerationRequest>,
-    ) -> Result<Vec<Result<u64>>> {
-        Ok((self.store.take_numbers(generation_requests.len() as u64).await?..)
-            .take(generation_requests.len())
-            .map(Ok)
-            .collect())
+    fn take_generation(self: &Arc<Self>, id: &AgentId) -> impl Future<Output = Result<u64>> + use<> {
+        self.generation_requests.submit((), GenerationRequest(id.clone()), self, Self::take_generations)
+    }
+
+    /// Also puts the writes that will follow in the change log.
+    async fn take_generations(self: Arc<Self>, (): (), requests: Vec<GenerationRequest>) -> Result<Vec<Result<u64>>> {
+        let first = self.store.take_numbers(requests.len() as u64).await?;
+        let change = |(GenerationRequest(id), generation): (&GenerationRequest, u64)| Change {
+            id: id.to_string(),
+            generation: Some(generation),
+        };
+        self.changes.record_as(first, requests.iter().zip(first..).map(change).collect()).await?;
+        Ok((first..).take(requests.len()).map(Ok).collect())
     }
 
     /// Gives each claim what is stored under its id afterwards.
     async fn claim_all(self: Arc<Self>, (): (), claims: Vec<Arc<Profile>>) -> Result<Vec<Result<Arc<Profile>>>> {
         let profiles: Vec<_> = claims.iter().map(|claim| Profile::clone(claim)).collect();
-        let stored = self.store.claim_profiles(&profiles).await.inspect_err(|_| self.reload_profiles())?;
+        let stored = self.store.claim_profiles(&profiles).await.inspect_err(|_| self.catch_up())?;
         let stored: HashMap<_, _> =
-            stored.into_iter().map(|profile| (profile.id().clone(), Arc::new(profile))).collect();
+            stored.into_iter().map(|profile| (profile.id().clone(), Arc::new(profile.abridged()))).collect();
         let removed = || Error::unavailable("the agent was removed meanwhile; send it again");
         Ok(claims.iter().map(|claim| stored.get(claim.id()).cloned().ok_or_else(removed)).collect())
     }
@@ -151,7 +177,7 @@ impl Directory {
             Arc::new(Profile {
                 incarnation: stored.incarnation,
                 created_at: stored.created_at,
-                ..Arc::unwrap_or_clone(claim)
+                ..Arc::unwrap_or_clone(claim).abridged()
             })
         };
         let registration =
@@ -205,13 +231,14 @@ impl Directory {
     pub async fn remove(self: &Arc<Self>, profiles: &[Arc<Profile>]) -> Result<Vec<AgentKey>> {
         let mut removals: Vec<_> = profiles.iter().map(|profile| (profile.id().clone(), profile.generation)).collect();
         let ids: Vec<_> = profiles.iter().map(|profile| profile.id().clone()).collect();
+        self.changes.record(ids.iter().map(|id| Change { id: id.to_string(), generation: None }).collect()).await?;
         let stored = async {
             self.store.remove_profiles(&removals).await?;
             self.store.profiles(&ids).await
         };
-        let stored: Vec<_> = stored.await.inspect_err(|_| self.reload_profiles())?.into_iter().map(Arc::new).collect();
-        self.change(|table| stored.iter().for_each(|profile| table.put_profile(profile)));
-        let kept: foldhash::HashSet<_> = stored.iter().map(|profile| profile.key()).collect();
+        let stored = stored.await.inspect_err(|_| self.catch_up())?;
+        let kept: foldhash::HashSet<_> = stored.iter().map(Profile::key).collect();
+        self.put_stored(stored);
         let gone = || profiles.iter().filter(|profile| !kept.contains(&profile.key()));
         removals = gone().map(|profile| (profile.id().clone(), profile.generation)).collect();
         self.forget(&removals);

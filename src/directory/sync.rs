@@ -1,5 +1,5 @@
-//! Keeps this node's copy whole: it reads a peer's addresses from Redis when they meet, and the profiles from the
-//! store whenever it may have missed a change.
+//! Keeps this node's copy whole: it reads a peer's addresses from Redis when they meet, and the profiles that have
+//! changed from the store whenever it may have missed news.
 
 use std::{
     sync::Arc,
@@ -8,24 +8,23 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::sleep};
+use tokio::time::sleep;
 
 use super::{Directory, Presence, Registration};
 use crate::{
+    background,
     mesh::PeerEvent,
-    model::{Address, AgentId, NodeId, Result},
-    queue::every,
+    model::{Address, AgentId, NodeId, Result, agent::Profile},
+    store::Missed,
 };
 
-const PROFILE_PAGE: usize = 1000;
+/// Of the largest profiles, this many take 64 MiB.
+const PROFILE_PAGE: usize = 250;
 const RETRY: Duration = Duration::from_millis(250);
-/// The least time between two readings of all profiles.
-const RELOAD_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Progress {
     peers: Mutex<HashMap<NodeId, PeerCopy>>,
-    profiles_stale: Notify,
 }
 
 #[derive(Default)]
@@ -43,10 +42,14 @@ struct Reading {
 impl Directory {
     /// Loads the profiles, and keeps the copy whole from then on.
     pub async fn open(self: &Arc<Self>) -> Result<()> {
-        self.load_profiles().await?;
-        tokio::spawn(self.clone().keep_announced());
-        tokio::spawn(self.clone().share_work());
-        tokio::spawn(self.clone().keep_profiles());
+        self.changes.catch_up(|missed| self.read_profiles(missed)).await?;
+        background::spawn("presence announcements", self.clone().keep_announced());
+        background::spawn("activity reports", self.clone().share_work());
+        let this = self.clone();
+        background::spawn(
+            "profile changes",
+            async move { this.changes.follow(|missed| this.read_profiles(missed)).await },
+        );
         Ok(())
     }
 
@@ -60,17 +63,18 @@ impl Directory {
     pub async fn still_at(self: &Arc<Self>, address: Address) -> Result<Option<Arc<Presence>>> {
         if let Some(presence) = self.at(address).filter(|_| !self.mesh.bus_works() || self.mesh.was_paused()) {
             let stored = self.store.profiles(std::slice::from_ref(presence.id())).await?;
-            self.change(|table| stored.into_iter().for_each(|profile| table.put_profile(&Arc::new(profile))));
+            self.put_stored(stored);
         }
         Ok(self.at(address))
     }
 
-    pub fn reload_profiles(&self) {
-        self.sync.profiles_stale.notify_one();
+    /// Soon reads the profiles that have changed.
+    pub fn catch_up(&self) {
+        self.changes.mark_stale();
     }
 
     pub(super) fn on_peer(self: &Arc<Self>, event: PeerEvent) {
-        self.reload_profiles();
+        self.catch_up();
         match event {
             PeerEvent::Up(peer) => self.tell_revision(peer),
             PeerEvent::Down(peer) => {
@@ -122,35 +126,51 @@ impl Directory {
         });
     }
 
-    async fn keep_profiles(self: Arc<Self>) {
-        let mut tidy = every(Duration::from_secs(10));
-        loop {
-            tokio::select! {
-                _ = tidy.tick() => self.table.write().forget_old_removals(),
-                () = self.sync.profiles_stale.notified() => {
-                    if self.load_profiles().await.is_err() {
-                        self.reload_profiles();
-                    }
-                    sleep(RELOAD_PAUSE).await;
-                }
+    pub(super) fn put_stored(self: &Arc<Self>, profiles: Vec<Profile>) {
+        let profiles: Vec<_> = profiles.into_iter().map(|profile| Arc::new(profile.abridged())).collect();
+        self.change(|table| profiles.iter().for_each(|profile| table.put_profile(profile)));
+    }
+
+    async fn read_profiles(self: &Arc<Self>, missed: Missed) -> Result<()> {
+        let began = Instant::now();
+        self.table.write().forget_old_removals();
+        let absent = match missed {
+            Missed::Everything => self.read_all_profiles().await?,
+            Missed::Changes(mut changes) => {
+                changes
+                    .retain(|change| !change.generation.is_some_and(|it| self.table.read().has_seen(&change.id, it)));
+                self.read_some_profiles(changes.iter().filter_map(|change| change.id.parse().ok()).collect()).await?
             }
+        };
+        // What we knew before the reading began had been stored by then, so its absence is a removal.
+        let removal = |id: AgentId| {
+            let entry = self.entry(id.as_str()).filter(|entry| entry.learned < began)?;
+            Some((id, entry.profile.generation))
+        };
+        self.forget(&absent.into_iter().filter_map(removal).collect::<Vec<_>>());
+        Ok(())
+    }
+
+    /// Returns the known ids that are not stored.
+    async fn read_all_profiles(self: &Arc<Self>) -> Result<HashSet<AgentId>> {
+        let (mut absent, mut last): (HashSet<_>, _) = (self.table.read().agents.keys().cloned().collect(), None);
+        loop {
+            let page = self.store.profiles_after(last.as_ref(), PROFILE_PAGE).await?;
+            let Some(end) = page.last() else { return Ok(absent) };
+            last = Some(end.id().clone());
+            page.iter().for_each(|profile| _ = absent.remove(profile.id()));
+            self.put_stored(page);
         }
     }
 
-    async fn load_profiles(self: &Arc<Self>) -> Result<()> {
-        let (began, mut stored, mut last) = (Instant::now(), HashSet::<AgentId>::default(), None);
-        loop {
-            let page = self.store.profiles_after(last.as_ref(), PROFILE_PAGE).await?;
-            let Some(end) = page.last() else { break };
-            last = Some(end.id().clone());
-            stored.extend(page.iter().map(|profile| profile.id().clone()));
-            self.change(|table| page.into_iter().for_each(|profile| table.put_profile(&Arc::new(profile))));
+    /// Returns those of the ids that are not stored.
+    async fn read_some_profiles(self: &Arc<Self>, ids: Vec<AgentId>) -> Result<HashSet<AgentId>> {
+        let mut absent: HashSet<_> = ids.iter().cloned().collect();
+        for ids in ids.chunks(PROFILE_PAGE) {
+            let page = self.store.profiles(ids).await?;
+            page.iter().for_each(|profile| _ = absent.remove(profile.id()));
+            self.put_stored(page);
         }
-        // What we knew before the reading began had been stored by then, so its absence is a removal.
-        let missing = |entry: &&super::Entry| entry.learned < began && !stored.contains(entry.profile.id());
-        let removal = |entry: &super::Entry| (entry.profile.id().clone(), entry.profile.generation);
-        let removed: Vec<_> = self.table.read().agents.values().filter(missing).map(removal).collect();
-        self.forget(&removed);
-        Ok(())
+        Ok(absent)
     }
 }

@@ -10,7 +10,10 @@ use std::{
 use foldhash::{HashMap, HashSet};
 
 use super::{Event, Presence};
-use crate::model::{Address, AgentId, UserId, agent::Profile};
+use crate::{
+    access::StoredBytes,
+    model::{Address, AgentId, UserId, agent::Profile},
+};
 
 /// How long a removal is remembered, to keep a late copy of the profile out.
 const REMOVAL_MEMORY: Duration = Duration::from_mins(2);
@@ -36,6 +39,7 @@ pub(super) struct Table {
     pub ephemeral_down: HashSet<AgentId>,
     pub remote_down: HashSet<AgentId>,
     removed: HashMap<AgentId, (u64, Instant)>,
+    stored_bytes: Arc<StoredBytes>,
     /// What has changed since it was last taken.
     pub events: Vec<Event>,
 }
@@ -47,13 +51,23 @@ pub(super) struct Owned {
 }
 
 impl Table {
+    pub fn new(stored_bytes: Arc<StoredBytes>) -> Self {
+        Self { stored_bytes, ..Self::default() }
+    }
+
+    /// Whether it has, or has seen the removal of, this generation or a later one.
+    pub fn has_seen(&self, id: &str, generation: u64) -> bool {
+        let known = self.agents.get(id).map(|entry| entry.profile.generation);
+        known.max(self.removed.get(id).map(|(generation, _)| *generation)) >= Some(generation)
+    }
+
     pub fn put_profile(&mut self, profile: &Arc<Profile>) {
         let id = profile.id();
-        let known = self.agents.get(id).map(|entry| entry.profile.generation);
-        if known.max(self.removed.get(id).map(|(generation, _)| *generation)) >= Some(profile.generation) {
+        if self.has_seen(id.as_str(), profile.generation) {
             return;
         }
-        let before = self.take(id).map(|entry| entry.presences).unwrap_or_default();
+        self.stored_bytes.add(&profile.owner, profile.stored_bytes());
+        let before = self.discard(id);
         let (presences, displaced): (Vec<_>, Vec<_>) = before.into_iter().partition(|old| old.is_valid_under(profile));
         self.insert(Entry { profile: profile.clone(), presences, learned: Instant::now() });
         displaced.into_iter().for_each(|presence| self.end_presence(presence));
@@ -63,10 +77,7 @@ impl Table {
     pub fn remove_profile(&mut self, id: &AgentId, generation: u64) {
         self.removed.insert(id.clone(), (generation, Instant::now()));
         if self.agents.get(id).is_some_and(|entry| entry.profile.generation <= generation) {
-            self.take(id)
-                .into_iter()
-                .flat_map(|entry| entry.presences)
-                .for_each(|presence| self.end_presence(presence));
+            self.discard(id).into_iter().for_each(|presence| self.end_presence(presence));
             self.events.push(Event::Profile(id.clone()));
         }
     }
@@ -136,6 +147,13 @@ impl Table {
             self.private.insert(id.clone());
         }
         self.agents.insert(id, entry);
+    }
+
+    /// Drops a profile for good, and returns its presences.
+    fn discard(&mut self, id: &AgentId) -> Vec<Arc<Presence>> {
+        let Some(Entry { profile, presences, .. }) = self.take(id) else { return Vec::new() };
+        self.stored_bytes.remove(&profile.owner, profile.stored_bytes());
+        presences
     }
 
     fn take(&mut self, id: &AgentId) -> Option<Entry> {

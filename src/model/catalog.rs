@@ -104,6 +104,9 @@ pub struct Service {
     /// Whether the tools are read from the server itself.
     pub live: bool,
     pub credentials: Option<Box<super::credentials::Sealed>>,
+    /// Whether this copy has only the outline of each tool. Such a copy must never be written back.
+    #[serde(skip)]
+    pub is_abridged: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -115,7 +118,8 @@ pub struct Interface {
 }
 
 /// As much of a tool as search needs.
-#[derive(Deserialize)]
+#[skip_serializing_none]
+#[derive(Serialize, Deserialize)]
 pub struct Tool {
     pub name: String,
     pub title: Option<String>,
@@ -125,6 +129,15 @@ pub struct Tool {
 impl Service {
     pub fn name(&self) -> &str {
         self.label.display_name.as_deref().unwrap_or(&self.label.id)
+    }
+
+    /// With only what search needs of a large tool list.
+    pub fn abridged(mut self) -> Self {
+        if self.tools.iter().flatten().map(|tool| tool.get().len()).sum::<usize>() > super::agent::ABRIDGED_PAST_BYTES {
+            self.tools = Some(self.tools().map(|(tool, _)| Json::of(&tool)).collect());
+            self.is_abridged = true;
+        }
+        self
     }
 
     pub fn tools(&self) -> impl Iterator<Item = (Tool, &Json)> {

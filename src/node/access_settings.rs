@@ -32,6 +32,9 @@ pub struct AccessOptions {
     /// Registered agents, for each user
     #[arg(long, env = "A2A_QUOTA_AGENTS", default_value = "1000000")]
     quota_agents: usize,
+    /// Bytes of profiles, services and skills, for each user
+    #[arg(long, env = "A2A_QUOTA_BYTES", default_value = "134217728")]
+    quota_bytes: usize,
     /// Encrypts outbound credentials. With several, and commas between, the first encrypts [default: with SQLite, secret.key in the data folder]
     #[arg(long, env = "A2A_SECRET_KEY", hide_env_values = true)]
     secret_key: Option<String>,
@@ -70,6 +73,7 @@ impl AccessOptions {
                 messages_per_s: self.quota_messages_per_s,
                 calls_per_s: self.quota_calls_per_s,
                 agents: self.quota_agents,
+                bytes: self.quota_bytes,
             },
             audit: AuditSettings { enabled: self.audit, retention: self.audit_retention, period: self.audit_period },
             secret_keys: self.secret_keys(key_folder)?,

@@ -83,7 +83,7 @@ impl Membership {
             let readiness = match others {
                 Ok(others) if heard.elapsed() > ISOLATED_AFTER && others.iter().any(|other| other.hears) => {
                     // So that it learns which of its agents have moved.
-                    self.api.services.directory.reload_profiles();
+                    self.api.services.directory.catch_up();
                     Readiness::Impaired("this node cannot use Redis, although others can".to_owned())
                 }
                 _ if !hears => Readiness::Degraded("Redis is unavailable".to_owned()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::{SERVICE, SKILL};
+use super::replicated_table::Replicated;
 use crate::{
     access::{Protected, Target},
     model::{
@@ -41,8 +41,14 @@ impl Item {
             Kind::Agent => {
                 store.profiles(Vec::from_iter(id.parse()).as_slice()).await?.pop().map(|it| Self::Agent(it.into()))
             }
-            Kind::Skill => record(SKILL).await?.map(|it| json::parse(&it.json, SKILL)).transpose()?.map(Self::Skill),
-            _ => record(SERVICE).await?.map(|it| json::parse(&it.json, SERVICE)).transpose()?.map(Self::Service),
+            Kind::Skill => {
+                record(Skill::KIND).await?.map(|it| json::parse(&it.json, Skill::KIND)).transpose()?.map(Self::Skill)
+            }
+            _ => record(Service::KIND)
+                .await?
+                .map(|it| json::parse(&it.json, Service::KIND))
+                .transpose()?
+                .map(Self::Service),
         })
     }
 

@@ -25,7 +25,7 @@ use tokio::sync::Semaphore;
 use crate::{
     access::{Access, Action},
     directory::{self, Directory},
-    mesh::{Mesh, Method},
+    mesh::Mesh,
     model::{
         Code, Error, Result,
         catalog::{Key, Kind, RefreshFailure, Service, Skill},
@@ -39,10 +39,6 @@ use crate::{
 
 /// From this many entries on, the first search would otherwise take over a second.
 const INDEXED_AHEAD: usize = 20_000;
-
-/// The kinds of records.
-const SERVICE: &str = "service";
-const SKILL: &str = "skill";
 
 pub struct Registry {
     directory: Arc<Directory>,
@@ -73,9 +69,9 @@ impl Registry {
     ) -> Arc<Self> {
         let (index, unindexed, changes) = Default::default();
         let registry = Arc::new(Self {
-            services: ReplicatedTable::new(SERVICE, Method::Services, &mesh, &store),
-            skills: ReplicatedTable::new(SKILL, Method::Skills, &mesh, &store),
-            refresh_failures: ReplicatedTable::new("trouble", Method::RefreshFailures, &mesh, &store),
+            services: ReplicatedTable::new(&mesh, &store, &access),
+            skills: ReplicatedTable::new(&mesh, &store, &access),
+            refresh_failures: ReplicatedTable::new(&mesh, &store, &access),
             relays: OnceLock::new(),
             unpacking: Semaphore::new(1).into(),
             directory,
@@ -151,6 +147,20 @@ impl Registry {
             return Err(Code::NotFound.because(format!("`{id}` is a socket agent, not a service; see `agent.remove`")));
         }
         self.access.check(who, action, &item).map(|()| item)
+    }
+
+    /// With what the copy in memory leaves out. Show and change only what this gives.
+    pub async fn whole(&self, item: Item) -> Result<Item> {
+        match &item {
+            Item::Agent(profile) => self.directory.whole(profile).await.map(Item::Agent),
+            Item::Service(service) if service.is_abridged => {
+                let stored = Item::stored(&*self.store, &item.key()).await?;
+                stored
+                    .filter(|stored| stored.uid() == item.uid())
+                    .ok_or_else(|| service.kind.unknown(&service.label.id))
+            }
+            Item::Service(_) | Item::Skill(_) => Ok(item),
+        }
     }
 
     fn check_free(&self, id: &str) -> Result<()> {

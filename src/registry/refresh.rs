@@ -3,13 +3,21 @@
 use foldhash::HashSet;
 use futures_util::StreamExt;
 
-use super::{Item, Registry, RemoteAgent};
-use crate::model::{
-    Code, Result, Timestamp,
-    catalog::{RefreshFailure, Service},
+use super::{Item, Registry, RemoteAgent, replicated_table::Replicated};
+use crate::{
+    mesh::Method,
+    model::{
+        Code, Result, Timestamp,
+        catalog::{RefreshFailure, Service},
+    },
 };
 
 const READ_AT_ONCE: usize = 32;
+
+impl Replicated for RefreshFailure {
+    const KIND: &str = "trouble";
+    const METHOD: Method = Method::RefreshFailures;
+}
 
 impl Item {
     /// Whether it is read from a URL.
@@ -41,7 +49,7 @@ impl Registry {
     }
 
     async fn read_again(&self, item: &Item) -> Result<()> {
-        match item {
+        match &self.whole(item.clone()).await? {
             Item::Agent(profile) => self.change_agent(profile, RemoteAgent::of(&profile.agent)?).await.map(drop),
             Item::Service(before) => {
                 let mut after = Service::clone(before);

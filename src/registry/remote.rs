@@ -67,6 +67,7 @@ impl Registry {
         let agent = self.describe(before.id(), &before.target(), given).await?;
         // Reading a card takes time, and what was removed meanwhile must not come back.
         let now = self.directory.entry_of(&before.key()).ok_or_else(|| Error::unknown_agent(before.id()))?.profile;
+        let now = self.directory.whole(&now).await?;
         match () {
             () if now.agent != before.agent => Err(Error::unavailable("the agent was changed meanwhile; try again")),
             () if now.agent == agent => Ok(Item::Agent(now)),
@@ -117,6 +118,7 @@ impl Registry {
             Some(relays) => relays.start(owner, agent).await?,
             None => self.directory.list(owner, agent).await?,
         }
-        Ok(Item::Agent(self.directory.entry(id.as_str()).ok_or_else(|| Error::unknown_agent(&id))?.profile))
+        self.whole(Item::Agent(self.directory.entry(id.as_str()).ok_or_else(|| Error::unknown_agent(&id))?.profile))
+            .await
     }
 }

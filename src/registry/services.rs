@@ -3,10 +3,12 @@
 use super::{
     Item, Registry,
     credentials::{CredentialsChange, check_origin, signing},
+    replicated_table::Replicated,
     taken,
 };
 use crate::{
-    access::{Action, Protected},
+    access::{Action, Protected, Target},
+    mesh::Method,
     model::{
         Error, Result, Timestamp,
         catalog::{Kind, Service, read_tools},
@@ -25,6 +27,19 @@ pub enum ToolSource {
     List(Json),
     /// The server itself, now and from time to time.
     Live,
+}
+
+impl Replicated for Service {
+    const KIND: &str = "service";
+    const METHOD: Method = Method::Services;
+
+    fn owned_as(&self) -> Option<Target<'_>> {
+        Some(self.target())
+    }
+
+    fn resident(self) -> Self {
+        self.abridged()
+    }
 }
 
 impl Registry {

@@ -3,9 +3,10 @@
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::{Registry, taken};
+use super::{Registry, replicated_table::Replicated, taken};
 use crate::{
-    access::Action,
+    access::{Action, Protected, Target},
+    mesh::Method,
     model::{
         Code, Error, Result, Timestamp,
         archive::Archive,
@@ -23,6 +24,19 @@ pub struct Upload {
 
 fn blob(revision: &Revision) -> String {
     format!("skill/{}", revision.uid)
+}
+
+impl Replicated for Skill {
+    const KIND: &str = "skill";
+    const METHOD: Method = Method::Skills;
+
+    fn owned_as(&self) -> Option<Target<'_>> {
+        Some(self.target())
+    }
+
+    fn blob_bytes(&self) -> usize {
+        self.revisions.iter().map(|revision| revision.bytes).sum()
+    }
 }
 
 impl Skill {
@@ -169,7 +183,8 @@ impl Registry {
         let blobs = Vec::from_iter(revision.as_ref().map(blob));
         if let Some(zip) = zip {
             // What is going to be refused is not stored first.
-            make(self.skills.get(id).map(std::sync::Arc::unwrap_or_clone))?;
+            let expected = make(self.skills.get(id).map(std::sync::Arc::unwrap_or_clone))?;
+            let _room = expected.map(|skill| self.skills.reserve(&skill)).transpose()?;
             self.store.put_blobs(vec![(blobs[0].clone(), zip)]).await?;
         }
         let outcome = self.skills.change(id, make).await;

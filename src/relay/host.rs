@@ -25,7 +25,7 @@ use crate::{
     bridge::{Message, Sender},
     directory::{self, LocalConnection},
     model::{
-        Address, AgentId, Error, Result, UserId,
+        Address, AgentId, Code, Error, Result, UserId,
         agent::{AgentSpec, Profile},
         command::Command,
         user::Identity,
@@ -166,6 +166,10 @@ impl RelayHost {
     }
 
     async fn restart(&self, profile: Arc<Profile>) -> Result<()> {
+        let profile = match self.services.directory.whole(&profile).await {
+            Err(removed) if removed.code == Code::UnknownAgent => return Ok(()),
+            whole => whole?,
+        };
         let entry = self.services.directory.entry(profile.id().as_str());
         let is_still_down =
             entry.is_some_and(|entry| entry.presences.is_empty() && entry.profile.generation == profile.generation);

@@ -4,6 +4,7 @@
 //! One that fails may still have taken effect. A message or a task that a read returns is journaled too.
 //! Each record changes atomically, but a batch does not.
 
+mod change_log;
 mod mongo;
 mod sqlite;
 
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
+    change_log::{Change, ChangeLog, Missed},
     mongo::{MongoSettings, MongoStore},
     sqlite::SqliteStore,
 };
@@ -27,7 +29,7 @@ use crate::model::{
 };
 
 /// The format of what this build stores.
-pub const FORMAT: i64 = 2;
+pub const FORMAT: i64 = 1;
 
 fn check_format(found: i64) -> anyhow::Result<()> {
     anyhow::ensure!(

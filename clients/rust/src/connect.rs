@@ -27,6 +27,10 @@ pub async fn open(router: &str, token: Option<&str>, wants_state: bool) -> Resul
     if let Some(token) = token {
         request = request.with_header("authorization", format!("Bearer {token}"));
     }
+    // A provider that the program has chosen stays.
+    #[cfg(feature = "ring")]
+    #[allow(deprecated, reason = "it has no post-quantum key exchange, but builds in seconds")]
+    drop(rustls::crypto::ring::default_provider().install_default());
     // A task's snapshot may be far larger than a frame that a client may send.
     let largest = Some(2 * limits::TASK_BYTES);
     let config =

@@ -153,7 +153,7 @@ impl Inspector {
             };
             let pattern = pattern.map_err(|fault| Error::field(field("pattern"), fault))?;
             Ok(Rule {
-                finding: Finding { rule: name.into(), action: action },
+                finding: Finding { rule: name.into(), action },
                 pattern,
                 applies_to: RuleScope::new(side, agents)?,
             })

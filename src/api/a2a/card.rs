@@ -38,7 +38,8 @@ pub async fn serve(
     let Caller(viewer) = caller?;
     api.services.access.check_viewing(viewer.as_deref())?;
     let agent = api.services.visible(viewer.as_deref(), &agent)?;
-    let card = render(&api.settings, &agent.profile, asks_for_current(&head).unwrap_or(true)).to_string();
+    let profile = api.services.directory.whole(&agent.profile).await?;
+    let card = render(&api.settings, &profile, asks_for_current(&head).unwrap_or(true)).to_string();
     let tag = format!("\"{}\"", hex::encode(&Sha256::digest(&card)[..16]));
     let modified = chrono::DateTime::from_timestamp_millis(Timestamp::now().minus(agent.age()).0).unwrap_or_default();
     let is_fresh = text(&head, "if-none-match").is_some_and(|known| known.contains(&tag));

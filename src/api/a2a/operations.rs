@@ -105,7 +105,8 @@ impl Call {
                 self.hooks(operation, query()?).await?
             }
             Operation::Card => {
-                Json::of(&card::render(&self.api.settings, &self.agent.profile, self.dialect == Dialect::Current))
+                let profile = self.api.services.directory.whole(&self.agent.profile).await?;
+                Json::of(&card::render(&self.api.settings, &profile, self.dialect == Dialect::Current))
             }
         }))
     }

@@ -39,7 +39,7 @@ pub async fn directory(
 ) -> HttpResult<Json<DirectoryPage>> {
     api.services.access.check_viewing(viewer.as_deref())?;
     let Listing { mode, limit, cursor } = query(listing)?;
-    Ok(Json(api.services.directory.page(viewer.as_deref(), mode.unwrap_or_default(), limit, cursor.as_deref())?))
+    Ok(Json(api.services.directory.page(viewer.as_deref(), mode.unwrap_or_default(), limit, cursor.as_deref()).await?))
 }
 
 pub async fn entry(
@@ -49,7 +49,7 @@ pub async fn entry(
 ) -> HttpResult<Json<DirectoryEntry>> {
     let (services, viewer) = (&api.services, viewer.as_deref());
     services.access.check_viewing(viewer)?;
-    Ok(Json(services.directory.render(viewer, &services.visible(viewer, &id)?, None)))
+    Ok(Json(services.directory.render_whole(viewer, &services.visible(viewer, &id)?).await?))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -80,8 +80,7 @@ pub async fn search(
     let search = Search { kind: Some(Kind::Agent), query, only: None, after, limit: FOUND_AT_ONCE };
     let page = services.registry.search(viewer.clone(), search).await?;
     let entries = page.items.iter().filter_map(|item| services.visible(viewer.as_deref(), &item.key().id).ok());
-    let agents =
-        entries.map(|entry| services.directory.render(viewer.as_deref(), &entry, Some(limits::STATE_TEXT_CHARS)));
+    let agents = entries.map(|entry| services.directory.render_brief(viewer.as_deref(), &entry));
     Ok(Json(FoundAgents { agents: agents.collect(), has_more: page.has_more }))
 }
 

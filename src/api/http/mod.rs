@@ -3,6 +3,7 @@
 mod agents;
 mod audit;
 mod body;
+mod body_budget;
 mod caller;
 mod gate;
 mod manifest;
@@ -18,6 +19,7 @@ use axum::{
     response::IntoResponse,
 };
 pub use body::{read_body, text, traceparent};
+pub use body_budget::charge_body;
 pub use caller::{Admission, Caller, identify};
 pub use gate::{Origins, admit, cors};
 pub use readiness::{Readiness, healthz, readyz};

@@ -12,7 +12,7 @@ use crate::{
     access::Action,
     api::openapi::{Nothing, Routes},
     model::{
-        Error, Result,
+        Code, Error, Result,
         advice::{Hit, Ranker},
         agent::{Activity, Status},
         catalog::{Key, Kind},
@@ -143,10 +143,13 @@ impl RegistryRequest {
         let (mut shown, mut bytes, mut last) = (Vec::new(), 0, None);
         let mut items = items.iter().peekable();
         while let Some(item) = items.next_if(|_| bytes < limits::FRAME_BYTES) {
-            let view = Json::of(&show(self, item));
+            last = Some(item);
+            let view = match self.registry().whole(item.clone()).await {
+                Err(error) if error.code != Code::Unavailable => continue,
+                whole => Json::of(&show(self, &whole?)),
+            };
             bytes += view.get().len();
             shown.push(view);
-            last = Some(item);
         }
         let goes_on = !is_ranked && (has_more || items.peek().is_some());
         Ok((shown, last.filter(|_| goes_on).map(|last| hex::encode(json::encode(&last.key())))))

@@ -106,13 +106,13 @@ pub fn routes(routes: &mut Routes) {
     services::routes(routes);
     skills::routes(routes);
     add(routes, "GET agents/{id}", "Gets an agent", async |call: RegistryRequest, _: Nothing, _: Nothing| {
-        Ok(call.agent(&call.find(Action::Find, Kind::Agent)?))
+        Ok(call.agent(&call.whole(Kind::Agent).await?))
     });
     add(routes, "GET mcpServers/{id}", "Gets an MCP server", async |call: RegistryRequest, _: Nothing, _: Nothing| {
-        Ok(call.server(&call.find(Action::Find, Kind::McpServer)?))
+        Ok(call.server(&call.whole(Kind::McpServer).await?))
     });
     add(routes, "GET endpoints/{id}", "Gets an endpoint", async |call: RegistryRequest, _: Nothing, _: Nothing| {
-        Ok(call.server(&call.find(Action::Find, Kind::Endpoint)?))
+        Ok(call.server(&call.whole(Kind::Endpoint).await?))
     });
     add(routes, "GET operations/{id}", "Gets the outcome of a write, which is always done", operation);
     add(routes, "GET bindings", "Lists nothing, for clients that ask", async |_, _: Nothing, _: Nothing| {
@@ -135,6 +135,14 @@ impl RegistryRequest {
         self.registry().find(&self.who, action, kind, &self.id)
     }
 
+    async fn whole(&self, kind: Kind) -> Result<Item> {
+        self.registry().whole(self.find(Action::Find, kind)?).await
+    }
+
+    async fn whole_service(&self, action: Action, id: &str) -> Result<Item> {
+        self.registry().whole(self.registry().find_service(&self.who, action, id)?).await
+    }
+
     fn audit(&self, action: &str, Key { kind, id }: &Key) {
         self.api.services.access.audit.record(AuditEvent::new(action).by(&self.who).on(*kind, id));
     }
@@ -154,10 +162,9 @@ async fn operation(call: RegistryRequest, _: Nothing, _: Nothing) -> Result<Oper
     let written = BASE64_URL_SAFE_NO_PAD.decode(&call.id).ok().and_then(|path| String::from_utf8(path).ok());
     let decode = |part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned();
     let parts: Vec<_> = written.iter().flat_map(|path| path.split('/')).map(decode).collect();
-    let (who, registry) = (&call.who, call.registry());
     Ok(call.done(match parts.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["", ""] => Resource::Empty {},
-        ["", "services", id] => Resource::Service(call.service(&registry.find_service(who, Action::Find, id)?)),
+        ["", "services", id] => Resource::Service(call.service(&call.whole_service(Action::Find, id).await?)),
         ["", "skills", id] => Resource::Skill(call.skill(&call.stored_skill(id)?)),
         ["", "skills", id, "revisions", revision] => {
             let skill = call.stored_skill(id)?;

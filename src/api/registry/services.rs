@@ -52,7 +52,7 @@ struct ServiceInput {
 pub(super) fn routes(routes: &mut Routes) {
     add(routes, "POST services", "Adds an agent by its card, an MCP server or an endpoint", create);
     add(routes, "GET services/{id}", "Gets a service", async |call: RegistryRequest, _: Nothing, _: Nothing| {
-        Ok(call.service(&call.registry().find_service(&call.who, Action::Find, &call.id)?))
+        Ok(call.service(&call.whole_service(Action::Find, &call.id).await?))
     });
     add(routes, "PATCH services/{id}", "Changes a service, and reads again what it has from a URL", patch);
     add(routes, "DELETE services/{id}", "Removes a service. An agent's open tasks fail", delete);
@@ -132,7 +132,15 @@ async fn create(
         }
         (kind, spec) => {
             let interfaces = given.interfaces.unwrap_or_default();
-            let mut service = catalog::Service { label, kind, interfaces, tools: None, live: false, credentials: None };
+            let mut service = catalog::Service {
+                label,
+                kind,
+                interfaces,
+                tools: None,
+                live: false,
+                credentials: None,
+                is_abridged: false,
+            };
             registry.set_credentials(&mut service, credentials)?;
             registry.add_service(&call.who, service, tools(kind, spec)?).await?
         }
@@ -143,7 +151,7 @@ async fn create(
 
 async fn patch(call: RegistryRequest, mask: Mask, mut given: ServiceInput) -> Result<Operation> {
     let registry = call.registry();
-    let before = registry.find_service(&call.who, Action::Manage, &call.id)?;
+    let before = call.whole_service(Action::Manage, &call.id).await?;
     let (kind, spec) = (before.key().kind, given.spec()?);
     let own = SPECS[kind as usize];
     mask.check(&[&Naming::FIELDS[..], &["interfaces", "credentials", own]].concat())?;

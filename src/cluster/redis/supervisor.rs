@@ -111,7 +111,10 @@ impl Supervisor {
             _ => {}
         };
         let mut bus = self.target.connect(&located, on_push).await?;
-        let commands = self.target.connect(&located, drop).await?;
+        let mut commands = self.target.connect(&located, drop).await?;
+        // A read-only replica passes messages on, but could not hold this node's addresses.
+        let write = redis::Cmd::pset_ex(&self.channel, "", 1);
+        timeout(COMMAND_TIMEOUT, write.exec_async(&mut commands)).await.map_err(timed_out)??;
         // In a Redis Cluster this node can go on publishing while the shard of its own inbox is away.
         *self.connections.write() = Some(Connections { bus: bus.clone(), commands });
         let subscribe = async {

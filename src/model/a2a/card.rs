@@ -113,6 +113,22 @@ impl Card {
         if card.name.trim().is_empty() { Err(Error::field("card.name", "is empty")) } else { Ok(card) }
     }
 
+    /// A card's name, version and interfaces alone, if that is shorter.
+    pub fn outline(text: &str) -> String {
+        const KEPT: [&str; 7] = [
+            "name",
+            "version",
+            "supportedInterfaces",
+            "url",
+            "preferredTransport",
+            "protocolVersion",
+            "additionalInterfaces",
+        ];
+        let mut fields: std::collections::BTreeMap<String, json::Json> = serde_json::from_str(text).unwrap_or_default();
+        fields.retain(|name, _| KEPT.contains(&name.as_str()));
+        Some(json::encode(&fields)).filter(|outline| outline.len() < text.len()).unwrap_or_else(|| text.to_owned())
+    }
+
     pub fn of(agent: &AgentSpec) -> Result<Self> {
         Self::parse(agent.card.as_deref().ok_or_else(|| Error::field("card", "is missing"))?)
     }

@@ -17,6 +17,7 @@ fn profile(row: &Row) -> rusqlite::Result<Profile> {
         incarnation: number(row, 3)?,
         created_at: Timestamp(row.get(4)?),
         started_at: Timestamp(row.get(5)?),
+        omitted_bytes: 0,
     })
 }
 
@@ -28,22 +29,24 @@ impl Profiles for SqliteStore {
         let ids: Vec<_> = profiles.iter().map(|profile| profile.id().clone()).collect();
         let profiles = profiles.to_vec();
         self.run(move |db| {
-            profiles.iter().try_for_each(|Profile { agent, owner, generation, incarnation, created_at, started_at }| {
-                let (generation, incarnation) = (*generation as i64, *incarnation as i64);
-                db.change(
-                    sql,
-                    params![
-                        agent.id.as_str(),
-                        owner.as_str(),
-                        generation,
-                        incarnation,
-                        json::encode(agent),
-                        created_at.0,
-                        started_at.0
-                    ],
-                )
-                .map(drop)
-            })
+            profiles.iter().try_for_each(
+                |Profile { agent, owner, generation, incarnation, created_at, started_at, .. }| {
+                    let (generation, incarnation) = (*generation as i64, *incarnation as i64);
+                    db.change(
+                        sql,
+                        params![
+                            agent.id.as_str(),
+                            owner.as_str(),
+                            generation,
+                            incarnation,
+                            json::encode(agent),
+                            created_at.0,
+                            started_at.0
+                        ],
+                    )
+                    .map(drop)
+                },
+            )
         })
         .await?;
         self.profiles(&ids).await

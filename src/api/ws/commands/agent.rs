@@ -50,7 +50,7 @@ pub(super) async fn list(context: &CommandContext, command: DirectoryRequest) ->
     let DirectoryRequest { requester, mode, limit, cursor } = command;
     context.agent(Action::Represent, &requester)?;
     let (viewer, _turn) = (context.who()?.through(Some(&requester)), context.session.turn_for_large_answer().await?);
-    context.ack(context.services().directory.page(Some(&viewer), mode, limit, cursor.as_deref())?)
+    context.ack(context.services().directory.page(Some(&viewer), mode, limit, cursor.as_deref()).await?)
 }
 
 pub(super) async fn advise(context: &CommandContext, command: DecisionAdvise) -> Result<()> {
