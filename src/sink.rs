@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use crate::{
     budget::Share,
-    model::{frame::Frame, json::Json, live::MessageFrame},
+    model::{frame::Frame, live::MessageFrame},
 };
 
 /// Credit also depends on the node's budget, of which a sink has no news.
@@ -39,8 +39,8 @@ pub trait Sink: Send + Sync {
     /// The same for a durable message, as it was stored.
     fn send_stored(&self, frame: &str);
 
-    /// Tells the sender of a live message that it was written.
-    fn acknowledge(&self, id: Option<&Json>, command: &'static str);
+    /// Tells the sender of a live message that it was written. `id` is JSON.
+    fn acknowledge(&self, id: Option<&str>, command: &'static str);
 
     /// Takes a live message, unless the reader is too far behind. It then reports `Written` and `Read`, or a failure.
     /// The caller is within [`crate::queue::coalesce`].
@@ -111,6 +111,8 @@ pub enum Failure {
     Unread,
     /// Contact with the recipient's node was lost before that.
     NodeLost,
+    /// They were never sent, since that node cannot be reached.
+    Unreachable,
     Busy,
     /// The sink was closed before they were written, since the recipient read nothing.
     Stalled,

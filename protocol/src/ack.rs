@@ -22,10 +22,11 @@ pub struct Ack<'a, T> {
 }
 
 impl<'a> Ack<'a, Done> {
-    /// Its JSON in pieces, for the `ack` that every live message may have. `command` needs no escapes.
-    pub fn pieces(&self) -> [&'a str; 6] {
-        let [key, id] = self.id.map_or([""; 2], |id| [r#","id":"#, id.get()]);
-        [r#"{"type":"ack""#, key, id, r#","command":""#, self.command, "\"}"]
+    /// Its JSON in pieces, for the `ack` that every live message may have. `id` is JSON, and `command` needs no escapes.
+    #[inline]
+    pub fn pieces(id: Option<&'a str>, command: &'a str) -> [&'a str; 6] {
+        let [key, id] = id.map_or([""; 2], |id| [r#","id":"#, id]);
+        [r#"{"type":"ack""#, key, id, r#","command":""#, command, "\"}"]
     }
 }
 

@@ -1,6 +1,6 @@
 //! The commands of the socket protocol. The manifest's schemas are made from these types.
 
-use std::{borrow::Cow, num::NonZeroU32};
+use std::num::NonZeroU32;
 
 use schemars::{JsonSchema, Schema, schema_for};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -43,27 +43,24 @@ macro_rules! commands {
         #[serde(tag = "type")]
         #[expect(clippy::large_enum_variant, reason = "it lives only until it is sent, or boxed with its handler")]
         pub enum Command {
-            #[serde(rename = "a2a.message.direct")]
-            Direct(Direct<'static>),
             $(#[serde(rename = $name)] $kind($kind),)*
         }
 
         impl Command {
             /// The name as a constant, if it is a command's. Only such a name is fit for a log.
             pub fn known(name: &str) -> Option<&'static str> {
-                [DIRECT, $($name,)*].into_iter().find(|known| *known == name)
+                [$($name,)*].into_iter().find(|known| *known == name)
             }
 
             pub fn parse(name: &str, frame: &str) -> Result<Self> {
                 match name {
-                    DIRECT => json::parse::<Direct>(frame, "").map(Self::from),
                     $($name => json::parse(frame, "").map(Self::$kind),)*
                     _ => Err(unknown(name)),
                 }
             }
 
             pub fn schemas() -> Vec<(&'static str, Schema)> {
-                vec![$(($name, schema_for!($kind)),)* (DIRECT, schema_for!(Direct))]
+                vec![$(($name, schema_for!($kind)),)*]
             }
         }
 
@@ -92,6 +89,7 @@ commands! {
     "agent.remove" => AgentRemove -> ack::Done,
     "a2a.agent.free" => AgentFree -> ack::Done,
     "a2a.directory.request" => DirectoryRequest -> DirectoryPage,
+    "a2a.message.direct" => Direct -> ack::Sent,
     "a2a.resource.deliver" => ResourceDeliver -> ack::Sent,
     "a2a.message.ack" => MessageAck -> ack::Done,
     "a2a.message.status" => MessageStatus -> ack::MessageOutcome,
@@ -109,40 +107,9 @@ commands! {
     "channel.connect" => ChannelConnect -> ack::Connected,
 }
 
-impl From<Direct<'_>> for Command {
-    fn from(direct: Direct) -> Self {
-        let own = |name: Str| Str(name.0.into_owned().into());
-        Self::Direct(Direct {
-            kind: DirectTag::Direct,
-            id: None,
-            traceparent: None,
-            from: own(direct.from),
-            to_address: direct.to_address.map(own),
-            to: direct.to.map(own),
-            text: direct.text.into_owned(),
-            data: direct.data.map(RawJson::into_owned),
-            durable: direct.durable,
-            idempotency_key: direct.idempotency_key,
-        })
-    }
-}
-
-impl Acknowledged for Direct<'_> {
-    type Ack = ack::Sent;
-
-    fn into_command(self) -> Result<Command> {
-        Ok(self.into())
-    }
-}
-
 pub fn unknown(name: &str) -> Error {
     Code::UnknownCommand.because(format!("there is no command `{}`", excerpt(name, 80)))
 }
-
-/// A string that is copied only if it has escapes.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[schemars(inline)]
-pub struct Str<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// The fields that any command may have. They are read loosely, so that an error can still carry the `id`.
 #[derive(Debug, Deserialize)]
@@ -156,8 +123,9 @@ pub struct Envelope<'a> {
     pub traceparent: Option<&'a RawValue>,
 }
 
-pub fn check_id(id: Option<&RawValue>) -> Result<()> {
-    match id.map(RawValue::get) {
+#[inline]
+pub fn check_id(id: Option<&str>) -> Result<()> {
+    match id {
         Some(id)
             if id.len() - 2 * usize::from(id.starts_with('"')) > limits::COMMAND_ID_BYTES
                 || id.starts_with(['{', '[', 't', 'f']) =>
@@ -172,53 +140,28 @@ pub fn check_id(id: Option<&RawValue>) -> Result<()> {
 #[skip_serializing_none]
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Direct<'a> {
-    /// This and the next two let the router recognise and read the usual frame in one pass. A client leaves them.
-    #[serde(rename = "type", skip_serializing)]
-    #[schemars(skip)]
-    pub kind: DirectTag,
-    #[serde(borrow, skip_serializing)]
-    #[schemars(skip)]
-    pub id: Option<&'a RawValue>,
-    #[serde(borrow, skip_serializing)]
-    #[schemars(skip)]
-    pub traceparent: Option<&'a RawValue>,
+pub struct Direct {
     /// An agent that was started on this socket.
-    #[serde(borrow)]
-    pub from: Str<'a>,
+    pub from: String,
     /// The recipient's `connectionId`, or `server://decision-agent`.
-    #[serde(borrow)]
-    pub to_address: Option<Str<'a>>,
+    pub to_address: Option<String>,
     /// The recipient's id, in place of `toAddress`.
-    #[serde(borrow)]
-    pub to: Option<Str<'a>>,
-    #[serde(borrow)]
+    pub to: Option<String>,
+    #[serde(deserialize_with = "json::owned_text")]
     #[schemars(with = "String")]
-    pub text: RawText<'a>,
-    #[serde(borrow)]
-    #[schemars(with = "Option<Json>")]
-    pub data: Option<RawJson<'a>>,
+    pub text: RawText<'static>,
+    pub data: Option<Json>,
     /// Keeps the message until the recipient confirms it.
     pub durable: Option<bool>,
     pub idempotency_key: Option<IdempotencyKey>,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(variant_identifier)]
-pub enum DirectTag {
-    #[serde(rename = "a2a.message.direct")]
-    Direct,
-}
-
-impl Direct<'static> {
+impl Direct {
     pub fn new(from: &AgentId, to: &AgentId, text: &str) -> Self {
         Self {
-            kind: DirectTag::Direct,
-            id: None,
-            traceparent: None,
-            from: Str(from.to_string().into()),
+            from: from.to_string(),
             to_address: None,
-            to: Some(Str(to.to_string().into())),
+            to: Some(to.to_string()),
             text: RawText::of(text),
             data: None,
             durable: None,

@@ -118,15 +118,15 @@ impl<'a> RawText<'a> {
     pub fn into_owned(self) -> RawText<'static> {
         RawText(self.0.into_owned())
     }
+}
 
-    /// At least the first `chars` characters, at a cost that does not depend on the whole length.
-    pub fn start(&self, chars: usize) -> String {
-        const LONGEST_ESCAPE: usize = r"\ud83d\ude00".len();
-        let open = &self.get()[..self.get().len() - 1];
-        let end = open.len().min((chars + 2) * LONGEST_ESCAPE);
-        let cut_at = |end| serde_json::from_str(&format!("{}\"", open.get(..end)?)).ok();
-        (0..=end).rev().take(LONGEST_ESCAPE).find_map(cut_at).unwrap_or_default()
-    }
+/// At least the first `chars` characters of a JSON string, at a cost that does not depend on the whole length.
+pub fn start_of_text(json: &str, chars: usize) -> String {
+    const LONGEST_ESCAPE: usize = r"\ud83d\ude00".len();
+    let open = &json[..json.len() - 1];
+    let end = open.len().min((chars + 2) * LONGEST_ESCAPE);
+    let cut_at = |end| serde_json::from_str(&format!("{}\"", open.get(..end)?)).ok();
+    (0..=end).rev().take(LONGEST_ESCAPE).find_map(cut_at).unwrap_or_default()
 }
 
 impl<'de: 'a, 'a> Deserialize<'de> for RawText<'a> {
@@ -271,7 +271,7 @@ mod tests {
         for (written, read) in [(r"\ud83d\ude00", "😀"), ("ñ", "ñ"), (r"\\", "\\")] {
             for padding in 0..12 {
                 let json = format!("\"{}{}\"", "a".repeat(padding), written.repeat(200));
-                let start = serde_json::from_str::<RawText>(&json).unwrap().start(20);
+                let start = start_of_text(&json, 20);
                 assert!(start.chars().count() > 20);
                 assert!(("a".repeat(padding) + &read.repeat(200)).starts_with(&start));
             }

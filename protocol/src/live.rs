@@ -29,11 +29,30 @@ pub struct Origin<'a> {
     pub address: Address,
 }
 
+/// A frame up to its recipient's id, which is the same for all that one agent sends of one kind.
+#[derive(Debug)]
+pub struct FrameOpening {
+    kind: MessageKind,
+    json: Vec<u8>,
+}
+
+impl FrameOpening {
+    pub fn new(kind: MessageKind, from: Option<Origin>) -> Self {
+        let mut json = Vec::with_capacity(256);
+        let mut write = |pieces: &[&[u8]]| pieces.iter().for_each(|piece| json.extend_from_slice(piece));
+        write(&[br#"{"type":""#, kind.name().as_bytes()]);
+        if let Some(Origin { id, address }) = from {
+            write(&[br#"","from":""#, &escaped(id), br#"","fromAddress":""#, &address.to_ascii()]);
+        }
+        write(&[if kind == MessageKind::Resource { br#"","target":""# } else { br#"","to":""# }]);
+        Self { kind, json }
+    }
+}
+
 /// What a recipient gets. All its bytes are UTF-8.
 #[derive(Debug, Clone, Copy)]
 pub struct MessageFrame<'a> {
-    pub kind: MessageKind,
-    pub from: Option<Origin<'a>>,
+    pub opening: &'a FrameOpening,
     pub to: &'a str,
     pub traceparent: Option<&'a str>,
     /// What the sender gave, as in `"text":"hi","data":{}}`, up to the frame's end.
@@ -44,26 +63,14 @@ impl MessageFrame<'_> {
     /// Gives `use_pieces` the frame's JSON. For a topic, whose subscribers may share it, the last piece is `content`.
     #[inline]
     pub fn with_pieces<T>(&self, use_pieces: impl FnOnce(&[&[u8]]) -> T) -> T {
-        let (opening, to_key): (&[u8], &[u8]) = match (self.kind, self.from) {
-            (MessageKind::Direct, _) => (br#"{"type":"a2a.message.direct","from":""#, br#"","to":""#),
-            (MessageKind::Topic, _) => (br#"{"type":"a2a.topic.publish","from":""#, br#"","to":""#),
-            (MessageKind::Resource, Some(_)) => (br#"{"type":"a2a.resource.deliver","from":""#, br#"","target":""#),
-            (MessageKind::Resource, None) => (br#"{"type":"a2a.resource.deliver","target":""#, b""),
-        };
-        let (to, address) = (escaped(self.to.as_bytes()), self.from.map(|from| from.address.to_ascii()));
-        let from = escaped(self.from.map_or(b"", |from| from.id));
-        let (address_key, address): (&[u8], &[u8]) =
-            address.as_ref().map_or((b"", b""), |it| (br#"","fromAddress":""#, it));
-        let head = [opening, &from, address_key, address, to_key, &to, b"\","];
+        let (opening, to) = (&self.opening.json, escaped(self.to.as_bytes()));
         let Some(trace) = self.traceparent.map(str::as_bytes) else {
-            let [a, b, c, d, e, f, g] = head;
-            return use_pieces(&[a, b, c, d, e, f, g, self.content]);
+            return use_pieces(&[opening, &to, b"\",", self.content]);
         };
-        let tail: [&[u8]; 4] = match (self.kind, self.content.strip_suffix(b"}")) {
-            (MessageKind::Topic, _) | (_, None) => [br#""traceparent":""#, trace, b"\",", self.content],
-            (_, Some(fields)) => [fields, br#","traceparent":""#, trace, b"\"}"],
-        };
-        use_pieces(&[&head[..], &tail].concat())
+        match self.content.strip_suffix(b"}").filter(|_| self.opening.kind != MessageKind::Topic) {
+            Some(fields) => use_pieces(&[opening, &to, b"\",", fields, br#","traceparent":""#, trace, b"\"}"]),
+            None => use_pieces(&[opening, &to, br#"","traceparent":""#, trace, b"\",", self.content]),
+        }
     }
 
     pub fn to_json(self) -> String {
@@ -72,6 +79,7 @@ impl MessageFrame<'_> {
 }
 
 /// An id within a JSON string. It has no control character.
+#[inline]
 fn escaped(id: &[u8]) -> Cow<'_, [u8]> {
     let is_special = |byte: &u8| matches!(byte, b'"' | b'\\');
     // With no early exit, the compiler checks many bytes at a time.
@@ -104,7 +112,8 @@ mod tests {
             (MessageKind::Resource, None, r#""resource":{}}"#),
         ] {
             for traceparent in [None, Some("00-1-2-01")] {
-                let joined = MessageFrame { kind, from, to: id, traceparent, content: content.as_bytes() }.to_json();
+                let opening = &FrameOpening::new(kind, from);
+                let joined = MessageFrame { opening, to: id, traceparent, content: content.as_bytes() }.to_json();
                 let joined_value: Value = serde_json::from_str(&joined).unwrap();
                 assert_eq!(json!(Frame::parse(&joined).unwrap()), joined_value);
                 assert_eq!(
@@ -115,7 +124,7 @@ mod tests {
         }
         for id in [None, Some(&Json::of(&"7"))] {
             let ack = Ack { id, command: DIRECT, fields: Done {} };
-            assert_eq!(ack.pieces().concat(), encode(&ack));
+            assert_eq!(Ack::pieces(id.map(Json::get), DIRECT).concat(), encode(&ack));
         }
     }
 }

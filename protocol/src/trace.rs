@@ -1,10 +1,8 @@
 //! The W3C `traceparent` that any command may carry.
 
-use serde_json::value::RawValue;
-
 /// A well-formed W3C `traceparent`. As that standard asks, any other value is ignored.
-pub fn traceparent(raw: Option<&RawValue>) -> Option<&str> {
-    raw?.get().strip_prefix('"')?.strip_suffix('"').filter(|text| is_traceparent(text))
+pub fn traceparent(json: Option<&str>) -> Option<&str> {
+    json?.strip_prefix('"')?.strip_suffix('"').filter(|text| is_traceparent(text))
 }
 
 pub fn trace_id_of(traceparent: Option<&str>) -> Option<String> {

@@ -27,7 +27,7 @@ pub use identity::{DEMO_TOKEN, Login, Tokens, revoked};
 use inspection::Inspector;
 pub use issuers::IssuerList;
 use parking_lot::RwLock;
-pub use permits::{Permits, Recipient, SubscriberPermit};
+pub use permits::{Permits, Recipient, SubscriberPermit, Verdict};
 pub use policies::Policies;
 pub use quotas::{HIGHEST_RATE, Override, Overrides, Quotas};
 pub use rules::{RuleSet, Rules};

@@ -12,7 +12,7 @@ use std::{
 };
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     Access, Action, Protected, Target,
@@ -20,7 +20,7 @@ use super::{
     quotas::{Meter, Metered},
 };
 use crate::model::{
-    AgentId, Code, Result, TopicName, UserId, agent::Profile, audit::AuditEvent, catalog::Kind, user::Identity,
+    AgentId, Code, Error, Result, TopicName, UserId, agent::Profile, audit::AuditEvent, catalog::Kind, user::Identity,
 };
 
 /// Past this many pairs of sender and recipient in one period, a user's further messages are judged one by one, and
@@ -71,8 +71,35 @@ pub(super) struct Senders {
     pairs: HashMap<UserId, Arc<AtomicUsize>>,
 }
 
-/// The quotas that one message counts against.
-type Meters<'a> = [Option<&'a Arc<Meter>>; 2];
+/// Judges what one sender has just sent, under one version of the rules. Its user's quota is charged once, at the end.
+pub struct Admission<'a> {
+    access: &'a Access,
+    sender: &'a Permits,
+    table: MutexGuard<'a, Table>,
+    version: u64,
+    user_room: u64,
+    user_spent: u64,
+}
+
+pub enum Verdict {
+    Admitted,
+    MustWait,
+    /// All but the first `admitted`.
+    Refused {
+        admitted: usize,
+        error: Error,
+    },
+}
+
+impl Verdict {
+    pub fn admitted(&self, of: usize) -> usize {
+        match self {
+            Self::Admitted => of,
+            Self::MustWait => 0,
+            Self::Refused { admitted, .. } => *admitted,
+        }
+    }
+}
 
 /// Whether a subscriber gets one sender's messages.
 #[derive(Default)]
@@ -114,17 +141,13 @@ impl Access {
             .clone()
     }
 
-    /// Lets a live message pass. Returns false, and counts nothing, if it needs [`Self::admit`] to inspect it.
-    #[inline]
-    pub fn try_admit(&self, permits: &Permits, to: Recipient) -> Result<bool> {
-        self.with_permit(permits, to, true, |meters, is_inspected, count| {
-            if !is_inspected {
-                self.check_room(meters, &permits.who, to)?;
-                spend(meters);
-                *count += 1;
-            }
-            Ok(!is_inspected)
-        })
+    /// For the messages that a sender has just sent.
+    pub fn admission<'a>(&'a self, sender: &'a Permits) -> Admission<'a> {
+        let (version, mut table) = (self.rules_version(), sender.table.lock());
+        if table.rules_version.replace(version) != Some(version) {
+            table.user_meter = self.meter(Metered::Messages(sender.who.user.clone()));
+        }
+        Admission { access: self, sender, table, version, user_room: 0, user_spent: 0 }
     }
 
     /// Lets any message pass, as inspection leaves it. One that is not `live` counts as a call, and not as a live message.
@@ -138,12 +161,9 @@ impl Access {
         content: &mut impl Content,
     ) -> Result<()> {
         let who = &permits.who;
-        self.with_permit(permits, to, live, |meters, _, _| self.check_room(meters, who, to).map(|()| spend(meters)))?;
+        self.admission(permits).spend_one(to, live)?;
         self.inspect(to.scope(who, subscribers), content, || to.audit_event("inspect.message", who)).await?;
-        self.with_permit(permits, to, live, |_, _, count| {
-            *count += 1;
-            Ok(())
-        })
+        self.admission(permits).with_permit(to, |permit| permit.count += 1)
     }
 
     /// Whether `subscriber` gets a message from `sender`. The error says that it is past its agent's quota.
@@ -195,44 +215,6 @@ impl Access {
         pairs.retain(|_, pairs| Arc::strong_count(pairs) > 1);
     }
 
-    /// If the policies allow the message, gives `use_permit` its quotas, whether it is inspected, and its count.
-    #[inline]
-    fn with_permit<T>(
-        &self,
-        sender: &Permits,
-        to: Recipient,
-        live: bool,
-        use_permit: impl FnOnce(Meters, bool, &mut u64) -> Result<T>,
-    ) -> Result<T> {
-        let (version, who) = (self.rules_version(), &sender.who);
-        let Table { rules_version, user_meter, permits, overflow } = &mut *sender.table.lock();
-        if rules_version.replace(version) != Some(version) {
-            *user_meter = self.meter(Metered::Messages(who.user.clone()));
-        }
-        let user_meter = user_meter.as_ref().filter(|_| live);
-        let key = match to {
-            Recipient::Agent(profile) => Key::Generation(profile.generation),
-            Recipient::Topic(name) => Key::Topic(name.clone()),
-        };
-        let permit = match permits.get_mut(&key) {
-            Some(permit) if permit.rules_version == version => permit,
-            Some(permit) => {
-                *permit = Permit { count: permit.count, ..self.judge(who, to, version)? };
-                permit
-            }
-            None if sender.users_pairs.load(Relaxed) >= PAIRS_PER_USER => {
-                let permit = self.judge(who, to, version)?;
-                return use_permit([user_meter, permit.agent_meter.as_ref()], permit.is_inspected, overflow);
-            }
-            None => {
-                let permit = self.judge(who, to, version)?;
-                sender.users_pairs.fetch_add(1, Relaxed);
-                permits.entry(key).or_insert(permit)
-            }
-        };
-        use_permit([user_meter, permit.agent_meter.as_ref()], permit.is_inspected, &mut permit.count)
-    }
-
     fn judge(&self, who: &Identity, to: Recipient, rules_version: u64) -> Result<Permit> {
         self.check(who, Action::Call, &to.target())?;
         let inspector = self.inspector();
@@ -244,13 +226,105 @@ impl Access {
         let is_inspected = inspector.looks_at(to.scope(who, &may_subscribe));
         Ok(Permit { rules_version, agent, agent_meter, is_inspected, count: 0 })
     }
+}
 
-    fn check_room(&self, meters: Meters, who: &Identity, to: Recipient) -> Result<()> {
-        let room = meters.into_iter().flatten().try_for_each(|meter| meter.room().map(drop));
-        room.inspect_err(|_| self.audit.record_refusal(to.audit_event("message", who).refused(Code::QuotaExceeded), 1))
+impl Admission<'_> {
+    /// Lets `count` live messages to one recipient pass, unless they need [`Access::admit`] to inspect them.
+    #[inline]
+    pub fn try_admit(&mut self, to: Recipient, count: usize) -> Verdict {
+        let (wanted, mut shortage) = (count as u64, None);
+        if self.user_room < wanted {
+            shortage = self.renew_user_room().err();
+        }
+        let mut room = self.user_room.min(wanted);
+        let passed = self.with_permit(to, |permit| {
+            if permit.is_inspected {
+                return None;
+            }
+            if let Some(meter) = &permit.agent_meter {
+                room = room.min(meter.room().unwrap_or_default());
+                meter.spend(room);
+                shortage = shortage.take().or_else(|| meter.room().err());
+            }
+            permit.count += room;
+            Some(room)
+        });
+        let admitted = match passed {
+            Ok(Some(admitted)) => admitted,
+            Ok(None) => return Verdict::MustWait,
+            Err(error) => return Verdict::Refused { admitted: 0, error },
+        };
+        (self.user_room, self.user_spent) = (self.user_room - admitted, self.user_spent + admitted);
+        if admitted == wanted {
+            return Verdict::Admitted;
+        }
+        let error = shortage.or_else(|| self.renew_user_room().err());
+        let error = error.unwrap_or_else(|| Code::QuotaExceeded.because("too many messages at once; try again"));
+        self.record_refusals(to, wanted - admitted);
+        Verdict::Refused { admitted: admitted as usize, error }
+    }
+
+    /// Takes one message from the quotas, and leaves it uncounted.
+    fn spend_one(&mut self, to: Recipient, live: bool) -> Result<()> {
+        let meters =
+            [self.table.user_meter.clone().filter(|_| live), self.with_permit(to, |it| it.agent_meter.clone())?];
+        let room = meters.iter().flatten().try_for_each(|meter| meter.room().map(drop));
+        room.inspect_err(|_| self.record_refusals(to, 1))?;
+        meters.iter().flatten().for_each(|meter| meter.spend(1));
+        Ok(())
+    }
+
+    fn record_refusals(&self, to: Recipient, count: u64) {
+        let event = to.audit_event("message", &self.sender.who).refused(Code::QuotaExceeded);
+        self.access.audit.record_refusal(event, count);
+    }
+
+    fn renew_user_room(&mut self) -> Result<()> {
+        self.charge_user();
+        self.user_room = 0;
+        self.user_room = self.table.user_meter.as_ref().map_or(Ok(u64::MAX), |meter| meter.room())?;
+        Ok(())
+    }
+
+    fn charge_user(&mut self) {
+        if let (spent @ 1.., Some(meter)) = (mem::take(&mut self.user_spent), &self.table.user_meter) {
+            meter.spend(spent);
+        }
+    }
+
+    /// Fails unless the policies allow the message.
+    #[inline]
+    fn with_permit<T>(&mut self, to: Recipient, use_permit: impl FnOnce(&mut Permit) -> T) -> Result<T> {
+        let (access, sender, version, who) = (self.access, self.sender, self.version, &self.sender.who);
+        let Table { permits, overflow, .. } = &mut *self.table;
+        let key = match to {
+            Recipient::Agent(profile) => Key::Generation(profile.generation),
+            Recipient::Topic(name) => Key::Topic(name.clone()),
+        };
+        let permit = match permits.get_mut(&key) {
+            Some(permit) if permit.rules_version == version => permit,
+            Some(permit) => {
+                *permit = Permit { count: permit.count, ..access.judge(who, to, version)? };
+                permit
+            }
+            None if sender.users_pairs.load(Relaxed) >= PAIRS_PER_USER => {
+                let mut permit = access.judge(who, to, version)?;
+                let outcome = use_permit(&mut permit);
+                *overflow += permit.count;
+                return Ok(outcome);
+            }
+            None => {
+                let permit = access.judge(who, to, version)?;
+                sender.users_pairs.fetch_add(1, Relaxed);
+                permits.entry(key).or_insert(permit)
+            }
+        };
+        Ok(use_permit(permit))
     }
 }
 
-fn spend(meters: Meters) {
-    meters.into_iter().flatten().for_each(|meter| meter.spend(1));
+impl Drop for Admission<'_> {
+    fn drop(&mut self) {
+        self.charge_user();
+    }
 }

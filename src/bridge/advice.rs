@@ -36,18 +36,13 @@ impl Messaging {
         Ok(advice)
     }
 
-    pub(super) async fn ask_decision_agent(
-        &self,
-        sender: &Sender,
-        message: Message<'_>,
-        id: Option<Json>,
-    ) -> Result<()> {
+    pub(super) async fn ask_decision_agent(&self, sender: &Sender, message: Message<'_>) -> Result<()> {
         let (Some(requester), Body::Text { text, .. }) = (sender.profile(), message.body) else {
             return Err(Error::field("from", "is missing"));
         };
-        let advice = self.advise(sender.who(), requester, json::parse(text.get(), "text")?, None).await?;
-        if id.is_some() {
-            sender.sink.acknowledge(id.as_ref(), message.kind().name());
+        let advice = self.advise(sender.who(), requester, json::parse(text, "text")?, None).await?;
+        if message.id.is_some() {
+            sender.sink.acknowledge(message.id, message.kind().name());
         }
         sender.sink.send(Frame::Direct(DirectMessage {
             from: self.decision.entry.profile.id().clone(),

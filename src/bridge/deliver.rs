@@ -10,16 +10,19 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use super::{
-    envelope::Envelope,
+    envelope::{Envelope, Item},
     outcomes::Reporter,
     subscriptions::{Subscription, Subscriptions},
 };
 use crate::{
     access::Access,
     budget::{Charge, Pool, Share},
-    directory::Directory,
+    directory::{Directory, Presence},
     mesh::{Mesh, Method, PeerEvent},
-    model::{Address, Code, NodeId, UserId, json, live::MessageKind},
+    model::{
+        Address, Code, NodeId, UserId, json,
+        live::{FrameOpening, MessageFrame, MessageKind},
+    },
     sink::{Delivery, Failure, MessageRange, Outcome, Receipts},
     telemetry::{self, TraceSpan},
 };
@@ -71,6 +74,35 @@ impl AsRef<[u8]> for Charged {
     }
 }
 
+/// One message of a record.
+struct Arrival<'a> {
+    opening: &'a FrameOpening,
+    /// Whether it has come from another node.
+    has_crossed: bool,
+    traceparent: Option<&'a str>,
+    content: &'a [u8],
+    reporter: &'a Arc<dyn Receipts>,
+    range: MessageRange,
+}
+
+impl Arrival<'_> {
+    #[inline]
+    fn span(&self, to: &str) -> Option<TraceSpan> {
+        let parent = self.traceparent.filter(|parent| telemetry::is_recorded(parent))?;
+        Some(TraceSpan::deliver(to, self.has_crossed, Some(parent)))
+    }
+
+    #[inline]
+    fn deliver_to(&self, presence: &Presence) -> Result<(), Failure> {
+        let (sink, to) = (&presence.connection.as_ref().ok_or(Failure::NoAddress)?.sink, presence.id().as_str());
+        let span = self.span(to);
+        let traceparent = span.as_ref().map_or(self.traceparent, TraceSpan::traceparent);
+        let frame = MessageFrame { opening: self.opening, to, traceparent, content: self.content };
+        let delivery = Delivery { frame, shared_content: None, receipts: self.reporter, range: self.range };
+        sink.offer(delivery).inspect_err(|_| span.iter().for_each(|span| span.fail(&Code::RecipientBusy.because(""))))
+    }
+}
+
 impl Deliveries {
     pub fn serve(mesh: Arc<Mesh>, directory: Arc<Directory>, access: Arc<Access>, subscriptions: Arc<Subscriptions>) {
         let deliveries = Arc::new(Self { mesh, directory, access, subscriptions, reporters: RwLock::default() });
@@ -97,52 +129,34 @@ impl Deliveries {
         let Some(envelope) = Envelope::read(node, &mut record) else {
             return tracing::error!("cannot read a message from node {node}");
         };
-        let Envelope { recipient, number, is_awaited, generation, from, .. } = envelope;
-        let range = MessageRange { recipient, first: number, last: number, is_awaited };
+        let Envelope { kind, from, generation, .. } = envelope;
         // What was held up on a socket that its agent has left must not arrive behind what the agent has sent since.
-        let delivered = if from.is_some_and(|from| self.directory.is_superseded(from.address, generation, from.id)) {
-            Err(Failure::Superseded)
-        } else if envelope.kind == MessageKind::Topic {
-            self.deliver_to_subscribers(node, &envelope, record, reporter, range);
-            Ok(())
-        } else {
-            self.deliver_to_agent(node, &envelope, record, reporter, range)
-        };
-        if let Err(failure) = delivered {
-            reporter.report(range, Outcome::Failed(failure));
+        let is_superseded = from.is_some_and(|from| self.directory.is_superseded(from.address, generation, from.id));
+        let (opening, me) = (&FrameOpening::new(kind, from), self.mesh.me());
+        let mut presence: Option<Arc<Presence>> = None;
+        while let Some((item, content)) = Item::read(&mut record) {
+            let (Item { recipient, traceparent, .. }, range) = (item, item.range());
+            let arrival = Arrival { opening, has_crossed: node != me, traceparent, content, reporter, range };
+            let delivered = if is_superseded {
+                Err(Failure::Superseded)
+            } else if kind == MessageKind::Topic {
+                self.deliver_to_subscribers(&envelope, &arrival);
+                Ok(())
+            } else {
+                if presence.as_ref().is_none_or(|last| last.address.key != recipient) {
+                    presence = self.directory.at(Address { node: me, key: recipient });
+                    presence.iter().for_each(|presence| self.directory.show_receiving(presence));
+                }
+                presence.as_ref().map_or(Err(Failure::NoAddress), |presence| arrival.deliver_to(presence))
+            };
+            if let Err(failure) = delivered {
+                reporter.report(range, Outcome::Failed(failure));
+            }
         }
     }
 
-    fn deliver_to_agent(
-        &self,
-        node: NodeId,
-        envelope: &Envelope,
-        content: &[u8],
-        receipts: &Arc<dyn Receipts>,
-        range: MessageRange,
-    ) -> Result<(), Failure> {
-        let presence =
-            self.directory.at(Address { node: self.mesh.me(), key: range.recipient }).ok_or(Failure::NoAddress)?;
-        let sink = &presence.connection.as_ref().ok_or(Failure::NoAddress)?.sink;
-        let (to, span) = (presence.id().as_str(), self.span(node, envelope, presence.id().as_str()));
-        let frame = envelope.frame(to, span.as_ref().map_or(envelope.traceparent, TraceSpan::traceparent), content);
-        let offered = sink.offer(Delivery { frame, shared_content: None, receipts, range });
-        match (offered, &span) {
-            (Ok(()), _) => self.directory.show_receiving(&presence),
-            (Err(_), Some(span)) => span.fail(&Code::RecipientBusy.because("")),
-            (Err(_), None) => {}
-        }
-        offered
-    }
-
-    fn deliver_to_subscribers(
-        &self,
-        node: NodeId,
-        envelope: &Envelope,
-        fields: &[u8],
-        reporter: &Arc<dyn Receipts>,
-        range: MessageRange,
-    ) {
+    fn deliver_to_subscribers(&self, envelope: &Envelope, arrival: &Arrival) {
+        let &Arrival { opening, content: fields, reporter, range, .. } = arrival;
         reporter.report(range, Outcome::Written);
         let receipts: Arc<dyn Receipts> =
             Arc::new(TopicReceipt { reporter: reporter.clone(), range, has_failed: false.into() });
@@ -151,8 +165,8 @@ impl Deliveries {
             // It has been removed, so nobody can tell who may find it.
             return receipts.report(range, Outcome::Failed(Failure::Unread));
         };
-        let span = self.span(node, envelope, envelope.topic);
-        let traceparent = span.as_ref().map_or(envelope.traceparent, TraceSpan::traceparent);
+        let span = arrival.span(envelope.topic);
+        let traceparent = span.as_ref().map_or(arrival.traceparent, TraceSpan::traceparent);
         let content = Bytes::from([br#""topic":"#, json::encode(&envelope.topic).as_bytes(), b",", fields].concat());
         let mut by_user = HashMap::<UserId, Option<Bytes>>::default();
         self.subscriptions.for_each_local(envelope.topic, |subscription: &Arc<Subscription>| {
@@ -167,15 +181,10 @@ impl Deliveries {
                     shared_content = Some(shared.clone().ok_or(Failure::Busy)?);
                 }
                 self.directory.show_receiving(presence);
-                let frame = envelope.frame(presence.id().as_str(), traceparent, &content);
+                let frame = MessageFrame { opening, to: presence.id().as_str(), traceparent, content: &content };
                 Ok(Some(Delivery { frame, shared_content, receipts: &receipts, range }))
             });
         });
-    }
-
-    fn span(&self, from: NodeId, envelope: &Envelope, to: &str) -> Option<TraceSpan> {
-        let parent = envelope.traceparent.filter(|parent| telemetry::is_recorded(parent))?;
-        Some(TraceSpan::deliver(to, from != self.mesh.me(), Some(parent)))
     }
 }
 

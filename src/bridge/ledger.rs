@@ -3,37 +3,51 @@
 //! They are kept on the sender's node, so that it can tell the sender even if the recipient's node dies.
 
 use std::{
-    collections::{VecDeque, hash_map},
+    collections::hash_map,
     sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
     time::Instant,
 };
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use smol_str::SmolStr;
 
-use super::{message::Destination, sender::Sender};
+use super::{
+    envelope::{Envelope, Item, SUBSCRIBERS},
+    message::{Destination, Message},
+    sender::Sender,
+    unread::{Run, Tracked, Unread},
+};
 use crate::{
-    model::{
-        Address, AgentId, Code, Error, NodeId, Result, TopicName, agent::Profile, frame::Undelivered, json::Json,
-        live::MessageKind,
-    },
+    directory::Presence,
+    mesh::{Mesh, Method, Urgency},
+    model::{Address, AgentId, Code, Error, NodeId, TopicName, agent::Profile, frame::Undelivered, live::MessageKind},
     monitor::{Content, Monitor},
     sink::{Failure, MessageRange, Outcome},
     telemetry::{METRICS, TraceSpan},
 };
 
+/// By the recipients' node.
 const SHARDS: usize = 16;
-/// Once a shard holds this many messages, a recipient that is far behind gets no more.
-const SHARD_ENTRIES: usize = 32 << 10;
+/// Once the ledger holds this many runs for a node, a recipient there that is far behind gets no more.
+const CROWDED_RUNS: usize = 256 << 10;
 const FAR_BEHIND: usize = 1 << 10;
 
-pub struct Entry {
-    pub sender: Arc<Sender>,
-    pub kind: MessageKind,
-    pub is_by_address: bool,
-    /// That of its command.
-    pub id: Option<Json>,
+/// A message that may pass.
+pub struct Outgoing<'a> {
+    pub message: &'a Message<'a>,
+    /// `None` for a topic's subscribers.
+    pub to: Option<&'a Presence>,
     pub extra: Option<Box<Extra>>,
+}
+
+struct Entry {
+    sender: Arc<Sender>,
+    kind: MessageKind,
+    is_by_address: bool,
+    /// That of its command, as JSON, until that is answered.
+    id: Option<SmolStr>,
+    extra: Option<Box<Extra>>,
 }
 
 /// What few messages have.
@@ -55,7 +69,7 @@ pub struct Preview {
 /// A message to a topic that has an `id`. It is answered when it is dropped, which is once each node has passed it on.
 pub struct Publication {
     pub sender: Arc<Sender>,
-    pub id: Json,
+    pub id: SmolStr,
     pub failure: OnceLock<Error>,
 }
 
@@ -63,31 +77,27 @@ impl Drop for Publication {
     fn drop(&mut self) {
         match self.failure.take() {
             None => self.sender.sink.acknowledge(Some(&self.id), MessageKind::Topic.name()),
-            Some(error) => self.sender.refuse(MessageKind::Topic, Some(self.id.clone()), None, error),
+            Some(error) => self.sender.refuse(MessageKind::Topic, Some(&self.id), None, error),
         }
     }
 }
 
-struct Numbered {
-    number: u64,
-    is_written: bool,
-    entry: Entry,
-}
-
-/// The messages to one address, or to one node's subscribers, by their numbers.
+/// The messages to one address, or to one node's subscribers.
 struct Channel {
     to: Option<AgentId>,
-    messages: VecDeque<Numbered>,
+    unread: Unread<Entry>,
 }
 
 #[derive(Default)]
 struct Shard {
     channels: HashMap<Address, Channel>,
-    entries: usize,
-    last_number: u64,
+    runs: usize,
+    /// A new channel numbers from here on, so a late report about an earlier one matches nothing.
+    sent: u64,
 }
 
 pub struct Ledger {
+    mesh: Arc<Mesh>,
     monitor: Arc<Monitor>,
     shards: [Mutex<Shard>; SHARDS],
 }
@@ -110,94 +120,172 @@ struct Notice {
     count: u64,
 }
 
-impl Entry {
-    /// Whether its sender gets an `ack`.
-    pub fn is_acknowledged(&self) -> bool {
-        self.id.is_some() || self.kind == MessageKind::Resource
+impl Tracked for Entry {
+    fn twin(&self) -> Self {
+        Self { sender: self.sender.clone(), id: None, extra: None, ..*self }
+    }
+}
+
+impl Outgoing<'_> {
+    fn is_by_address(&self) -> bool {
+        matches!(self.message.to, Destination::Address(_))
+    }
+
+    #[inline]
+    fn item(&self, recipient: [u8; 16], number: u64) -> Item<'_> {
+        let (message, extra) = (self.message, self.extra.as_deref());
+        let span = extra.and_then(|extra| extra.span.as_ref());
+        Item {
+            recipient,
+            number,
+            is_awaited: message.id.is_some() || message.kind() == MessageKind::Resource,
+            traceparent: span.map_or(message.traceparent, TraceSpan::traceparent),
+        }
+    }
+
+    #[inline]
+    fn entry(&mut self, sender: &Arc<Sender>) -> Entry {
+        // A publication answers for all the nodes.
+        let id = self.to.and(self.message.id).map(SmolStr::new);
+        let (kind, is_by_address) = (self.message.kind(), self.is_by_address());
+        Entry { sender: sender.clone(), kind, is_by_address, id, extra: self.extra.take() }
+    }
+}
+
+impl Channel {
+    /// Keeps a message under the next number.
+    #[inline]
+    fn keep(&mut self, sender: &Arc<Sender>, outgoing: &mut Outgoing) {
+        let is_plain = outgoing.message.id.is_none() && outgoing.extra.is_none();
+        let (kind, is_by_address) = (outgoing.message.kind(), outgoing.is_by_address());
+        let is_like = |last: &Entry| {
+            is_plain
+                && Arc::ptr_eq(&last.sender, sender)
+                && (last.kind, last.is_by_address) == (kind, is_by_address)
+                && !last.is_acknowledged()
+                && last.extra.is_none()
+        };
+        self.unread.push(is_like, || outgoing.entry(sender));
     }
 }
 
 impl Ledger {
-    pub fn new(monitor: Arc<Monitor>) -> Self {
-        Self { monitor, shards: Default::default() }
+    pub fn new(mesh: Arc<Mesh>, monitor: Arc<Monitor>) -> Self {
+        Self { mesh, monitor, shards: Default::default() }
     }
 
-    fn shard(&self, address: Address) -> &Mutex<Shard> {
-        &self.shards[usize::from(address.key[0]) % SHARDS]
+    fn shard(&self, node: NodeId) -> &Mutex<Shard> {
+        &self.shards[node.0 as usize % SHARDS]
     }
 
-    /// Numbers a message, and keeps it if `transmit` sends it. Messages to one address leave in the order of their numbers.
-    #[inline]
-    pub fn send(
-        &self,
-        address: Address,
-        to: Option<&AgentId>,
-        entry: Entry,
-        transmit: impl FnOnce(u64, &Entry) -> Result<()>,
-    ) -> Result<()> {
-        let Shard { channels, entries, last_number } = &mut *self.shard(address).lock();
-        let is_far_behind = |channel: &Channel| channel.messages.len() > FAR_BEHIND && channel.to.is_some();
-        if *entries > SHARD_ENTRIES && channels.get(&address).is_some_and(is_far_behind) {
-            return Err(error_of(Failure::Busy, address, None));
+    /// Numbers and keeps messages of one kind, and sends them to `node` in one record. From here on, their sender hears
+    /// of them through its sink.
+    pub fn send(&self, sender: &Arc<Sender>, node: NodeId, messages: &mut [Outgoing]) {
+        let Some(first) = messages.first().map(|first| first.message) else { return };
+        let envelope = Envelope {
+            kind: first.kind(),
+            from: sender.origin(),
+            generation: sender.profile().map_or(0, |profile| profile.generation),
+            topic: if let Destination::Topic(topic) = first.to { topic.as_str() } else { "" },
+        };
+        let content_bytes = |outgoing: &Outgoing| outgoing.message.body.pieces().map(str::len).iter().sum::<usize>();
+        let mut record = Vec::with_capacity(128 + messages.iter().map(|it| 32 + content_bytes(it)).sum::<usize>());
+        envelope.write(&mut record);
+        sender.unsettled.fetch_add(messages.len(), Relaxed);
+
+        let mut failed = Vec::new();
+        // Held until the record is on the link, so that messages leave in the order of their numbers.
+        let mut shard = self.shard(node).lock();
+        for alike in
+            messages.chunk_by_mut(|one, next| one.to.map(std::ptr::from_ref) == next.to.map(std::ptr::from_ref))
+        {
+            let (Shard { channels, runs, sent }, to) = (&mut *shard, alike[0].to);
+            let recipient = to.map_or(SUBSCRIBERS, |to| to.address.key);
+            let new = || Channel { to: to.map(|to| to.id().clone()), unread: Unread::starting_at(*sent) };
+            let channel = channels.entry(Address { node, key: recipient }).or_insert_with(new);
+            let (runs_before, first) = (channel.unread.runs(), channel.unread.next_number());
+            let is_refused = *runs > CROWDED_RUNS && runs_before > FAR_BEHIND && to.is_some();
+            for outgoing in &mut *alike {
+                if !is_refused {
+                    let item = outgoing.item(recipient, channel.unread.next_number());
+                    item.write(outgoing.message.body.pieces(), &mut record);
+                }
+                channel.keep(sender, outgoing);
+            }
+            (*runs, *sent) = (*runs + channel.unread.runs() - runs_before, *sent + alike.len() as u64);
+            if is_refused {
+                let range = MessageRange { recipient, first, last: first + alike.len() as u64 - 1, is_awaited: false };
+                failed.push((range, Outcome::Failed(Failure::Busy)));
+            }
         }
-        *last_number += 1;
-        transmit(*last_number, &entry).inspect_err(|error| entry.fail_span(error))?;
-        entry.sender.unsettled.fetch_add(1, Relaxed);
-        *entries += 1;
-        let channel = channels.entry(address).or_insert_with(|| Channel { to: to.cloned(), messages: VecDeque::new() });
-        channel.messages.push_back(Numbered { number: *last_number, is_written: false, entry });
-        Ok(())
+        let is_sent = self.mesh.send(node, Method::Deliver, &[&record], Urgency::Now, Some(&sender.share)).is_ok();
+        if !is_sent {
+            let mut unsent = &record[..];
+            Envelope::read(node, &mut unsent);
+            let ranges = std::iter::from_fn(|| Item::read(&mut unsent)).map(|(item, _)| item.range());
+            failed.extend(ranges.map(|range| (range, Outcome::Failed(Failure::Unreachable))));
+        }
+        if !failed.is_empty() {
+            let notices = self.apply(&mut shard, node, failed.into_iter());
+            drop(shard);
+            self.tell(notices);
+        }
     }
 
     /// Takes what `node` says of messages to its agents.
     pub fn settle(&self, node: NodeId, outcomes: impl Iterator<Item = (MessageRange, Outcome)>) {
+        let notices = self.apply(&mut self.shard(node).lock(), node, outcomes);
+        self.tell(notices);
+    }
+
+    fn apply(
+        &self,
+        shard: &mut Shard,
+        node: NodeId,
+        outcomes: impl Iterator<Item = (MessageRange, Outcome)>,
+    ) -> Notices {
         let (mut notices, mut written) = (Notices::default(), 0);
-        for (range, outcome) in outcomes {
-            let address = Address { node, key: range.recipient };
-            let Shard { channels, entries, .. } = &mut *self.shard(address).lock();
-            let hash_map::Entry::Occupied(mut slot) = channels.entry(address) else { continue };
-            let Channel { to, messages } = slot.get_mut();
-            let start = messages.partition_point(|message| message.number < range.first);
-            let count = messages.range(start..).take_while(|message| message.number <= range.last).count();
-            let which = start..start + count;
+        for (MessageRange { recipient, first, last, .. }, outcome) in outcomes {
+            let address = Address { node, key: recipient };
+            let hash_map::Entry::Occupied(mut slot) = shard.channels.entry(address) else { continue };
+            let Channel { to, unread } = slot.get_mut();
+            shard.runs -= unread.runs();
             match outcome {
-                Outcome::Written => messages.range_mut(which).for_each(|message| written += self.written(message)),
-                Outcome::Read => messages.drain(which).for_each(drop),
+                Outcome::Written => unread.mark_written(first, last, |run| written += self.written(run)),
+                Outcome::Read => unread.remove(first, last).for_each(drop),
                 Outcome::Failed(failure) => {
-                    messages.drain(which).for_each(|message| notices.fail(message, address, to.as_ref(), failure));
+                    unread.remove(first, last).for_each(|run| notices.fail(run, address, to.as_ref(), failure));
                 }
             }
-            *entries -= if outcome == Outcome::Written { 0 } else { count };
-            if messages.is_empty() {
+            shard.runs += unread.runs();
+            if unread.runs() == 0 {
                 slot.remove();
             }
         }
         METRICS.messages.inc_by(written);
-        self.tell(notices);
+        notices
     }
 
     /// All that `node` had not confirmed as read is in doubt.
     pub fn lose(&self, node: NodeId) {
-        let mut notices = Notices::default();
-        for shard in &self.shards {
-            let Shard { channels, entries, .. } = &mut *shard.lock();
-            for (address, Channel { to, messages }) in channels.extract_if(|address, _| address.node == node) {
-                *entries -= messages.len();
-                messages.into_iter().for_each(|message| notices.fail(message, address, to.as_ref(), Failure::NodeLost));
-            }
+        let (mut notices, mut shard) = (Notices::default(), self.shard(node).lock());
+        let Shard { channels, runs, .. } = &mut *shard;
+        for (address, Channel { to, mut unread }) in channels.extract_if(|address, _| address.node == node) {
+            *runs -= unread.runs();
+            unread.remove(0, u64::MAX).for_each(|run| notices.fail(run, address, to.as_ref(), Failure::NodeLost));
         }
+        drop(shard);
         self.tell(notices);
     }
 
     /// Returns how many direct messages and resources that is.
     #[inline]
-    fn written(&self, Numbered { is_written, entry, .. }: &mut Numbered) -> u64 {
-        *is_written = true;
+    fn written(&self, Run { count, entry, .. }: &mut Run<Entry>) -> u64 {
         let sender = &entry.sender;
         if entry.is_acknowledged() {
-            sender.sink.acknowledge(entry.id.take().as_ref(), entry.kind.name());
+            sender.sink.acknowledge(entry.id.take().as_deref(), entry.kind.name());
         }
-        sender.unsettled.fetch_sub(1, Relaxed);
+        sender.unsettled.fetch_sub(*count as usize, Relaxed);
         if let Some(extra) = &mut entry.extra {
             let Extra { timed_from, preview, topic, .. } = std::mem::take(&mut **extra);
             timed_from.iter().for_each(|began| METRICS.delivery_seconds.observe(began.elapsed().as_secs_f64()));
@@ -208,7 +296,7 @@ impl Ledger {
             extra.topic = topic;
         }
         entry.extra.take_if(|extra| extra.topic.is_none());
-        u64::from(entry.kind != MessageKind::Topic)
+        if entry.kind == MessageKind::Topic { 0 } else { u64::from(*count) }
     }
 
     fn tell(&self, Notices(notices): Notices) {
@@ -222,31 +310,38 @@ impl Ledger {
 }
 
 impl Entry {
+    /// Whether its sender gets an `ack`.
+    fn is_acknowledged(&self) -> bool {
+        self.id.is_some() || self.kind == MessageKind::Resource
+    }
+
     fn fail_span(&self, error: &Error) {
         self.extra.iter().flat_map(|extra| &extra.span).for_each(|span| span.fail(error));
     }
 }
 
 impl Notices {
-    fn fail(&mut self, message: Numbered, address: Address, to: Option<&AgentId>, failure: Failure) {
-        let Numbered { is_written, entry, .. } = message;
+    fn fail(&mut self, run: Run<Entry>, address: Address, to: Option<&AgentId>, failure: Failure) {
+        let Run { count, is_written, entry, .. } = run;
         let named = to.filter(|_| !entry.is_by_address);
+        // Other nodes' subscribers may have had it.
+        let failure = if to.is_none() && failure == Failure::Unreachable { Failure::NodeLost } else { failure };
         let (error, is_answered) = (error_of(failure, address, named), !is_written && entry.is_acknowledged());
         entry.fail_span(&error);
         let Entry { sender, kind, id, extra, .. } = entry;
         let Extra { topic, publication, .. } = extra.map(|extra| *extra).unwrap_or_default();
         if is_answered {
-            sender.refuse(kind, id, None, error.clone());
+            sender.refuse(kind, id.as_deref(), None, error.clone());
         }
         publication.iter().for_each(|publication| _ = publication.failure.set(error.clone()));
-        sender.unsettled.fetch_sub((!is_written).into(), Relaxed);
+        sender.unsettled.fetch_sub(if is_written { 0 } else { count as usize }, Relaxed);
 
         let address = address.to_string();
         let by_name = named.map_or(Destination::Address(&address), |id| Destination::Agent(id.as_str()));
         let names = topic.as_ref().map_or(by_name, Destination::Topic).undelivered(sender.id().map(AgentId::as_str));
         let key = NoticeKey { sink: sender.sink.id(), kind, code: error.code, names };
         self.0.entry(key).or_insert(Notice { sender, error, count: 0 }).count +=
-            u64::from(!is_answered && publication.is_none());
+            if is_answered || publication.is_some() { 0 } else { u64::from(count) };
     }
 }
 
@@ -257,6 +352,7 @@ fn error_of(failure: Failure, address: Address, named: Option<&AgentId>) -> Erro
         Failure::NodeLost => {
             Code::DeliveryUnknown.because("contact with the recipient's node was lost before it confirmed")
         }
+        Failure::Unreachable => Error::unavailable("the recipient's node cannot be reached"),
         Failure::Busy => Code::RecipientBusy.because("the recipient is not reading its messages fast enough"),
         Failure::Stalled => Code::RecipientBusy.because("the recipient stopped reading, and its socket was closed"),
         Failure::Superseded => Code::Forbidden.because("`from` has been started again since this was sent"),

@@ -7,7 +7,7 @@ use crate::{
         command::{Direct, Resource, ResourceDeliver, TopicPublish},
         excerpt,
         frame::Undelivered,
-        json::{self, Json, RawJson, RawText},
+        json::{self, Json, RawText},
         limits,
         live::MessageKind,
     },
@@ -17,7 +17,7 @@ use crate::{
 /// The most of a name that an error repeats.
 const NAME_CHARS: usize = 512;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Destination<'a> {
     Address(&'a str),
     Agent(&'a str),
@@ -27,12 +27,14 @@ pub enum Destination<'a> {
 /// Its parts are JSON, as they were written.
 #[derive(Debug, Clone, Copy)]
 pub enum Body<'a> {
-    Text { text: &'a RawText<'a>, data: Option<&'a str> },
+    Text { text: &'a str, data: Option<&'a str> },
     Resource(&'a str),
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Message<'a> {
+    /// That of its command, as JSON.
+    pub id: Option<&'a str>,
     pub to: Destination<'a>,
     pub body: Body<'a>,
     pub is_durable: bool,
@@ -44,8 +46,8 @@ impl<'a> Destination<'a> {
     pub fn of(direct: &'a Direct) -> Result<Self> {
         match (&direct.to_address, &direct.to) {
             (Some(_), Some(_)) => Err(Error::field("to", "cannot come with a `toAddress`")),
-            (Some(address), None) => Ok(Self::Address(&address.0)),
-            (None, Some(id)) => Ok(Self::Agent(&id.0)),
+            (Some(address), None) => Ok(Self::Address(address)),
+            (None, Some(id)) => Ok(Self::Agent(id)),
             (None, None) => Err(Error::field("toAddress", "is missing, and so is `to`")),
         }
     }
@@ -67,19 +69,21 @@ impl<'a> Destination<'a> {
 }
 
 impl<'a> Message<'a> {
-    pub fn direct(direct: &'a Direct<'a>, traceparent: Option<&'a str>) -> Result<Self> {
+    pub fn direct(direct: &'a Direct, id: Option<&'a str>, traceparent: Option<&'a str>) -> Result<Self> {
         Ok(Self {
+            id,
             to: Destination::of(direct)?,
-            body: Body::Text { text: &direct.text, data: direct.data.as_ref().map(RawJson::get) },
+            body: Body::Text { text: direct.text.get(), data: direct.data.as_ref().map(Json::get) },
             is_durable: direct.durable == Some(true),
             key: direct.idempotency_key.as_ref(),
             traceparent,
         })
     }
 
-    pub fn resource(command: &'a ResourceDeliver, traceparent: Option<&'a str>) -> Result<Self> {
+    pub fn resource(command: &'a ResourceDeliver, id: Option<&'a str>, traceparent: Option<&'a str>) -> Result<Self> {
         json::parse::<Resource>(command.resource.get(), "resource")?;
         Ok(Self {
+            id,
             to: Destination::Agent(command.target.as_str()),
             body: Body::Resource(command.resource.get()),
             is_durable: command.durable == Some(true),
@@ -88,12 +92,12 @@ impl<'a> Message<'a> {
         })
     }
 
-    pub fn publication(command: &'a TopicPublish, traceparent: Option<&'a str>) -> Result<Self> {
+    pub fn publication(command: &'a TopicPublish, id: Option<&'a str>, traceparent: Option<&'a str>) -> Result<Self> {
         if command.durable == Some(true) {
             return Err(Error::field("durable", "topics are live only"));
         }
-        let body = Body::Text { text: &command.text, data: command.data.as_ref().map(Json::get) };
-        Ok(Self { to: Destination::Topic(&command.topic), body, is_durable: false, key: None, traceparent })
+        let body = Body::Text { text: command.text.get(), data: command.data.as_ref().map(Json::get) };
+        Ok(Self { id, to: Destination::Topic(&command.topic), body, is_durable: false, key: None, traceparent })
     }
 
     /// If its command has no `id`.
@@ -114,21 +118,21 @@ impl<'a> Body<'a> {
     /// Its fields in the recipient's frame, up to the frame's end.
     pub fn pieces(self) -> [&'a str; 5] {
         match self {
-            Self::Text { text, data: Some(data) } => [r#""text":"#, text.get(), r#","data":"#, data, "}"],
-            Self::Text { text, data: None } => [r#""text":"#, text.get(), "", "", "}"],
+            Self::Text { text, data: Some(data) } => [r#""text":"#, text, r#","data":"#, data, "}"],
+            Self::Text { text, data: None } => [r#""text":"#, text, "", "", "}"],
             Self::Resource(resource) => [r#""resource":"#, resource, "", "", "}"],
         }
     }
 
     /// As the chat shows it.
     pub(super) fn preview(self) -> monitor::Content {
-        let start = |text: &RawText| monitor::Content::text(&text.start(limits::STATE_TEXT_CHARS));
+        let start = |text| monitor::Content::text(&json::start_of_text(text, limits::STATE_TEXT_CHARS));
         match self {
             Self::Text { text, .. } => start(text),
             Self::Resource(resource) => {
                 let Ok(Resource { name, content, .. }) = json::parse(resource, "") else { return Default::default() };
-                let shown = RawText::new(content.clone())
-                    .map_or_else(|| monitor::Content::text(content.get()), |it| start(&it));
+                let content = content.get();
+                let shown = if content.starts_with('"') { start(content) } else { monitor::Content::text(content) };
                 monitor::Content { name: name.map(|name| excerpt(&name, limits::NAME_CHARS).to_owned()), ..shown }
             }
         }
@@ -145,7 +149,7 @@ impl OwnedBody {
     pub fn of(body: Body) -> Result<Self> {
         Ok(match body {
             Body::Text { text, data } => Self::Text {
-                text: text.clone().into_owned(),
+                text: json::parse::<RawText>(text, "text")?.into_owned(),
                 data: data.map(|it| json::parse(it, "data")).transpose()?,
             },
             Body::Resource(resource) => Self::Resource(json::parse(resource, "resource")?),
@@ -154,7 +158,7 @@ impl OwnedBody {
 
     pub fn as_body(&self) -> Body<'_> {
         match self {
-            Self::Text { text, data } => Body::Text { text, data: data.as_ref().map(Json::get) },
+            Self::Text { text, data } => Body::Text { text: text.get(), data: data.as_ref().map(Json::get) },
             Self::Resource(resource) => Body::Resource(resource.get()),
         }
     }

@@ -15,8 +15,9 @@ mod outcomes;
 mod send;
 mod sender;
 mod subscriptions;
+mod unread;
 
 pub use mailbox::{MailSettings, Mailboxes};
-pub use message::{Destination, Message};
-pub use send::Messaging;
+pub use message::{Body, Destination, Message};
+pub use send::{Messaging, Unsent};
 pub use sender::Sender;

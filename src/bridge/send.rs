@@ -4,8 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::{
     deliver::Deliveries,
-    envelope::{Envelope, SUBSCRIBERS},
-    ledger::{Entry, Extra, Ledger, Preview, Publication},
+    ledger::{Extra, Ledger, Outgoing, Preview, Publication},
     mailbox::{Mailboxes, Post},
     message::{Destination, Message, OwnedBody},
     outcomes,
@@ -13,16 +12,15 @@ use super::{
     subscriptions::Subscriptions,
 };
 use crate::{
-    access::{Access, Action, Recipient},
+    access::{Access, Action, Recipient, Verdict},
     decision::Decision,
     directory::{Directory, Presence},
-    mesh::{Mesh, Method, PeerEvent, Urgency},
+    mesh::{Mesh, Method, PeerEvent},
     model::{
         Address, AgentId, Code, Error, Result, TopicName,
         ack::Sent,
         excerpt,
-        json::Json,
-        live::{MessageFrame, MessageKind},
+        live::{FrameOpening, MessageFrame, MessageKind},
         user::Identity,
     },
     monitor::Monitor,
@@ -40,6 +38,13 @@ pub struct Messaging {
     mesh: Arc<Mesh>,
     directory: Arc<Directory>,
     ledger: Ledger,
+}
+
+/// Why a message has not gone out at once.
+pub enum Unsent {
+    /// It needs [`Messaging::send`].
+    MustWait,
+    Refused(Error),
 }
 
 /// Where a live message goes.
@@ -68,7 +73,7 @@ impl Messaging {
     ) -> Arc<Self> {
         let subscriptions = Subscriptions::new(mesh.clone(), &directory, access.clone());
         Deliveries::serve(mesh.clone(), directory.clone(), access.clone(), subscriptions.clone());
-        let ledger = Ledger::new(monitor.clone());
+        let ledger = Ledger::new(mesh.clone(), monitor.clone());
         let messaging = Arc::new(Self { mailboxes, subscriptions, access, monitor, decision, mesh, directory, ledger });
         let this = messaging.clone();
         messaging
@@ -89,37 +94,51 @@ impl Messaging {
         Arc::new(Sender { agent, permits, share: sink.share(), sink, unsettled: 0.into() })
     }
 
-    /// Sends a live message at once, if nothing makes it wait. Otherwise it returns false, and [`Self::send`] is needed.
-    /// From here on, the message is answered through the sender's sink, by the `id` of its command.
-    #[inline]
-    pub fn try_send(&self, sender: &Arc<Sender>, message: &Message, id: Option<Json>) -> Result<bool> {
-        if message.is_durable || message.to.is_decision_agent() {
-            return Ok(false);
+    /// Sends messages of one kind at once, and returns those that it could not. The others are answered through the
+    /// sender's sink, by the `id` of their commands.
+    pub fn try_send<'a>(&self, sender: &Arc<Sender>, messages: &'a [Message<'a>]) -> Vec<(usize, Unsent)> {
+        let (mut admitted, mut unsent, mut index) = (Vec::with_capacity(messages.len()), Vec::new(), 0);
+        let mut admission = self.access.admission(&sender.permits);
+        for alike in messages.chunk_by(|one, next| one.to == next.to && one.is_durable == next.is_durable) {
+            let (to, end) = (alike[0].to, index + alike.len());
+            let route = (!alike[0].is_durable && !to.is_decision_agent()).then(|| self.route(sender, to));
+            let verdict = match route {
+                None => Verdict::MustWait,
+                Some(Err(error)) => Verdict::Refused { admitted: 0, error },
+                Some(Ok(route)) => {
+                    let verdict = admission.try_admit(route.recipient(), alike.len());
+                    admitted.push((route, &alike[..verdict.admitted(alike.len())]));
+                    verdict
+                }
+            };
+            match verdict {
+                Verdict::Admitted => {}
+                Verdict::MustWait => unsent.extend((index..end).map(|index| (index, Unsent::MustWait))),
+                Verdict::Refused { admitted, error } => {
+                    let error = hide(to, error);
+                    unsent.extend((index + admitted..end).map(|index| (index, Unsent::Refused(error.clone()))));
+                }
+            }
+            index = end;
         }
-        let route = self.route(sender, message.to)?;
-        if !self.access.try_admit(&sender.permits, route.recipient()).map_err(|error| hide(message.to, error))? {
-            return Ok(false);
-        }
-        self.send_live(sender, route, message, id).map(|()| true)
+        drop(admission);
+        self.send_live(sender, &admitted);
+        unsent
     }
 
     /// Sends any message. Those to one recipient keep the order in which these futures are first polled, unless a
     /// classifier inspects them. `accept` gets the `ack` of one that is not live.
-    pub async fn send(
-        &self,
-        sender: &Arc<Sender>,
-        message: Message<'_>,
-        id: Option<Json>,
-        accept: impl FnOnce(Sent),
-    ) -> Result<()> {
-        if self.try_send(sender, &message, id.clone())? {
-            return Ok(());
+    pub async fn send(&self, sender: &Arc<Sender>, message: Message<'_>, accept: impl FnOnce(Sent)) -> Result<()> {
+        match self.try_send(sender, &[message]).pop() {
+            None => return Ok(()),
+            Some((_, Unsent::Refused(error))) => return Err(error),
+            Some((_, Unsent::MustWait)) => {}
         }
         if message.is_durable || message.to.is_decision_agent() {
             self.access.charge_call(sender.who())?;
         }
         if message.kind() == MessageKind::Direct && message.to.is_decision_agent() {
-            return Box::pin(self.ask_decision_agent(sender, message, id)).await;
+            return Box::pin(self.ask_decision_agent(sender, message)).await;
         }
         if message.is_durable {
             return self.send_durable(sender, message, accept).await;
@@ -130,7 +149,8 @@ impl Messaging {
             Route::Agent(_) => Vec::new(),
         };
         self.access.admit(&sender.permits, route.recipient(), true, &subscribers, &mut body).await?;
-        self.send_live(sender, route, &Message { body: body.as_body(), ..message }, id)
+        self.send_live(sender, &[(route, &[Message { body: body.as_body(), ..message }])]);
+        Ok(())
     }
 
     /// The agent that a message is for, whoever may write to it.
@@ -189,8 +209,7 @@ impl Messaging {
         admitted.map_err(|error| hide(message.to, error))?;
         let (kind, traceparent, content) = (message.kind(), message.traceparent, body.as_body().pieces().concat());
         let frame = MessageFrame {
-            kind,
-            from: sender.origin(),
+            opening: &FrameOpening::new(kind, sender.origin()),
             to: to.id().as_str(),
             traceparent,
             content: content.as_bytes(),
@@ -217,83 +236,63 @@ impl Messaging {
         Ok(())
     }
 
-    #[inline]
-    fn send_live(&self, sender: &Arc<Sender>, route: Route, message: &Message, id: Option<Json>) -> Result<()> {
-        coalesce(|| match route {
-            Route::Agent(to) => self.send_direct(sender, &to, message, id),
-            Route::Topic(topic) => self.publish(sender, topic, message, id),
-        })
+    fn send_live(&self, sender: &Arc<Sender>, admitted: &[(Route, &[Message])]) {
+        let mut outgoing = Vec::with_capacity(admitted.iter().map(|(_, messages)| messages.len()).sum());
+        coalesce(|| {
+            for (route, messages) in admitted {
+                match route {
+                    Route::Topic(topic) => messages.iter().for_each(|message| self.publish(sender, topic, message)),
+                    Route::Agent(to) => {
+                        outgoing.extend(messages.iter().map(|message| Outgoing { message, to: Some(to), extra: None }))
+                    }
+                }
+            }
+            self.observe(&mut outgoing);
+            let node = |outgoing: &Outgoing| outgoing.to.map_or(self.mesh.me(), |to| to.address.node);
+            outgoing.sort_by_key(|outgoing| node(outgoing).0);
+            for together in outgoing.chunk_by_mut(|one, next| node(one) == node(next)) {
+                self.ledger.send(sender, node(&together[0]), together);
+            }
+        });
     }
 
+    /// Picks the messages that are traced, timed or shown in the chat.
     #[inline]
-    fn send_direct(&self, sender: &Arc<Sender>, to: &Presence, message: &Message, id: Option<Json>) -> Result<()> {
-        let (kind, timed_from) = (message.kind(), Metrics::stopwatch());
-        let span = is_traced(message)
-            .then(|| TraceSpan::send(to.id().as_str(), to.address.node != self.mesh.me(), message.traceparent));
-        let preview =
-            self.monitor.samples(kind).then(|| Preview { to: to.profile.clone(), content: message.body.preview() });
-        let has_extra = span.is_some() || timed_from.is_some() || preview.is_some();
-        let extra = has_extra.then(|| Box::new(Extra { span, timed_from, preview, ..Extra::default() }));
-        let is_by_address = matches!(message.to, Destination::Address(_));
-        self.transmit(
-            to.address,
-            Some(to.id()),
-            message,
-            Entry { sender: sender.clone(), kind, is_by_address, id, extra },
-        )
+    fn observe(&self, outgoing: &mut [Outgoing]) {
+        let Some(kind) = outgoing.first().map(|first| first.message.kind()) else { return };
+        let shown = self.monitor.sample(kind, outgoing.len());
+        for (index, Outgoing { message, to, extra }) in outgoing.iter_mut().enumerate() {
+            let (timed_from, is_traced, is_shown) = (Metrics::stopwatch(), is_traced(message), index < shown);
+            let Some(to) = to.filter(|_| timed_from.is_some() || is_traced || is_shown) else { continue };
+            let crosses = to.address.node != self.mesh.me();
+            let span = is_traced.then(|| TraceSpan::send(to.id().as_str(), crosses, message.traceparent));
+            let preview = is_shown.then(|| Preview { to: to.profile.clone(), content: message.body.preview() });
+            *extra = Some(Box::new(Extra { span, timed_from, preview, ..Extra::default() }));
+        }
     }
 
     /// The message crosses once to each node with subscribers.
-    fn publish(&self, sender: &Arc<Sender>, topic: &TopicName, message: &Message, id: Option<Json>) -> Result<()> {
+    fn publish(&self, sender: &Arc<Sender>, topic: &TopicName, message: &Message) {
         let (kind, nodes) = (MessageKind::Topic, self.subscriptions.nodes(topic));
         let crosses = nodes.iter().any(|node| *node != self.mesh.me());
         let span = is_traced(message).then(|| TraceSpan::send(topic.as_str(), crosses, message.traceparent));
         let message =
-            Message { traceparent: span.as_ref().map_or(message.traceparent, TraceSpan::traceparent), ..*message };
-        let publication = id.map(|id| Arc::new(Publication { sender: sender.clone(), id, failure: OnceLock::new() }));
-        let mut failure = None;
+            &Message { traceparent: span.as_ref().map_or(message.traceparent, TraceSpan::traceparent), ..*message };
+        let publication = message
+            .id
+            .map(|id| Arc::new(Publication { sender: sender.clone(), id: id.into(), failure: OnceLock::new() }));
         for node in nodes {
             let extra = Extra { topic: Some(topic.clone()), publication: publication.clone(), ..Extra::default() };
-            let entry =
-                Entry { sender: sender.clone(), kind, is_by_address: false, id: None, extra: Some(extra.into()) };
-            failure = failure.or(self.transmit(Address { node, key: SUBSCRIBERS }, None, &message, entry).err());
+            self.ledger.send(sender, node, &mut [Outgoing { message, to: None, extra: Some(extra.into()) }]);
         }
         METRICS.messages.inc();
-        if self.monitor.samples(kind) {
+        if self.monitor.sample(kind, 1) > 0 {
             self.monitor.show_message(kind, sender.who(), sender.profile(), None, message.body.preview());
         }
-        let Some(cause) = failure else { return Ok(()) };
-        let error = Code::DeliveryUnknown.because(format!("some subscribers did not get it: {cause}"));
-        span.iter().for_each(|span| span.fail(&error));
-        publication.map_or(Err(error.clone()), |publication| {
-            _ = publication.failure.set(error);
-            Ok(())
-        })
-    }
-
-    #[inline]
-    fn transmit(&self, address: Address, to: Option<&AgentId>, message: &Message, entry: Entry) -> Result<()> {
-        self.ledger.send(address, to, entry, |number, entry| {
-            let (sender, extra) = (&entry.sender, entry.extra.as_deref());
-            let envelope = Envelope {
-                kind: entry.kind,
-                number,
-                is_awaited: entry.is_acknowledged() || extra.is_some_and(|extra| extra.publication.is_some()),
-                recipient: address.key,
-                from: sender.origin(),
-                generation: sender.profile().map_or(0, |profile| profile.generation),
-                topic: if let Destination::Topic(topic) = message.to { topic.as_str() } else { "" },
-                traceparent: extra
-                    .and_then(|extra| extra.span.as_ref())
-                    .map_or(message.traceparent, TraceSpan::traceparent),
-            };
-            envelope.with_parts(message.body.pieces(), |parts| {
-                self.mesh.send(address.node, Method::Deliver, parts, Urgency::Now, Some(&sender.share))
-            })
-        })
     }
 }
 
+#[inline]
 fn is_traced(message: &Message) -> bool {
     message.traceparent.map_or_else(telemetry::samples_message, telemetry::is_recorded)
 }

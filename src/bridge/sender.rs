@@ -13,7 +13,6 @@ use crate::{
         AgentId, Error,
         agent::Profile,
         frame::{ErrorFrame, Frame, Undelivered},
-        json::Json,
         live::{MessageKind, Origin},
         user::Identity,
     },
@@ -53,8 +52,9 @@ impl Sender {
     }
 
     /// Tells it of one message by its `id`, or of some by their names.
-    pub(super) fn refuse(&self, kind: MessageKind, id: Option<Json>, undelivered: Option<Undelivered>, error: Error) {
+    pub(super) fn refuse(&self, kind: MessageKind, id: Option<&str>, undelivered: Option<Undelivered>, error: Error) {
         METRICS.error(error.code, undelivered.as_ref().map_or(1, |named| named.count));
+        let id = id.and_then(|id| serde_json::from_str(id).ok());
         self.sink.send(Frame::Error(ErrorFrame { id, command: Some(kind.name().to_owned()), error, undelivered }));
     }
 }

@@ -149,16 +149,17 @@ impl Monitor {
         }
     }
 
-    /// Whether there is room to show one more live message. If not, it counts as skipped.
+    /// How many of `count` live messages there is room to show. The others count as skipped.
     #[inline]
-    pub fn samples(&self, kind: MessageKind) -> bool {
+    pub fn sample(&self, kind: MessageKind, count: usize) -> usize {
         if kind == MessageKind::Resource {
-            return self.has_room_in_chat();
+            return (0..count).filter(|_| self.has_room_in_chat()).count();
         }
-        self.traffic.take() || {
-            self.chat.skip(1);
-            false
+        let shown = (0..count).take_while(|_| self.traffic.take()).count();
+        if shown < count {
+            self.chat.skip((count - shown) as u64);
         }
+        shown
     }
 
     /// The same for any other line.

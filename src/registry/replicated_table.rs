@@ -19,8 +19,8 @@ use crate::{
     store::{self, Change, ChangeLog, Missed, Record, Store},
 };
 
-/// Of the largest records, this many take about 100 MiB.
-const PAGE: usize = 100;
+/// Of the largest records, this many take about 128 MiB.
+const PAGE: usize = 32;
 
 pub trait Replicated: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// The kind of its records in the store.

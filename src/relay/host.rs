@@ -69,7 +69,7 @@ impl Router for LocalRouter {
                 Command::TaskUpdate(it) => tasks.update(who, address, it).await.map(drop),
                 Command::TaskReply(it) => tasks.reply(who, address, it).await.map(drop),
                 Command::MessageAck(it) => messaging.mailboxes.confirm(who, &it.target, &it.message_id).await,
-                Command::Direct(it) => return messaging.send(&sender, Message::direct(&it, None)?, None, drop).await,
+                Command::Direct(it) => return messaging.send(&sender, Message::direct(&it, None, None)?, drop).await,
                 _ => Err(unsupported()),
             };
             if !outcome.as_ref().is_err_and(Error::is_retryable) {

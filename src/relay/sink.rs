@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use super::agent::{Incoming, Relay};
 use crate::{
     budget::{Pool, SMALL_BYTES, Share},
-    model::{frame::Frame, json::Json, limits},
+    model::{frame::Frame, limits},
     sink::{Delivery, Failure, MessageRange, Outcome, Receipts, Sink},
 };
 
@@ -83,7 +83,7 @@ impl Sink for RelaySink {
         self.queue(frame, None);
     }
 
-    fn acknowledge(&self, _: Option<&Json>, _: &'static str) {}
+    fn acknowledge(&self, _: Option<&str>, _: &'static str) {}
 
     fn offer(&self, Delivery { frame, receipts, range, .. }: Delivery) -> Result<(), Failure> {
         if !self.is_open() {

@@ -13,15 +13,17 @@ const LONGEST_HEADER: usize = 14;
 const LONGEST_CONTROL: u64 = 125;
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Incoming<'a> {
+pub enum Incoming<'a, 'b> {
     /// A text message, or a binary one that is UTF-8.
     Text(&'a str),
+    /// The same, for one that came in several reads or fragments.
+    JoinedText(&'b str),
     /// A binary message that is not.
     Binary,
     /// A message passed the limit. Its bytes are skipped, and the next message is read as usual.
     TooLarge,
-    Ping(&'a [u8]),
-    Pong(&'a [u8]),
+    Ping(&'b [u8]),
+    Pong(&'b [u8]),
     Close(Option<u16>),
 }
 
@@ -68,11 +70,11 @@ impl Decoder {
 
     /// Consumes all of `input`, which it unmasks in place. After an error the socket must be closed.
     /// `on` may change the `limit` for the messages that follow.
-    pub fn feed(
+    pub fn feed<'a>(
         &mut self,
-        mut input: &mut [u8],
+        mut input: &'a mut [u8],
         limit: &Cell<usize>,
-        mut on: impl FnMut(Incoming),
+        mut on: impl FnMut(Incoming<'a, '_>),
     ) -> Result<(), Close> {
         while !input.is_empty() {
             let mut frame = match self.frame.take() {
@@ -113,12 +115,12 @@ impl Decoder {
         Ok(parsed)
     }
 
-    fn open(
+    fn open<'a>(
         &mut self,
         header: &FrameHeader,
         length: u64,
         limit: usize,
-        on: &mut impl FnMut(Incoming),
+        on: &mut impl FnMut(Incoming<'a, '_>),
     ) -> Result<OpenFrame, Close> {
         let reserved = header.rsv1 || header.rsv2 || header.rsv3 || length > i64::MAX as u64;
         let mask = header.mask.filter(|_| !reserved).ok_or(Close::PROTOCOL)?;
@@ -138,15 +140,24 @@ impl Decoder {
         Ok(OpenFrame { opcode: header.opcode, is_final: header.is_final, mask, remaining: length })
     }
 
-    fn take_data(&mut self, payload: &[u8], last: bool, on: &mut impl FnMut(Incoming)) -> Result<(), Close> {
+    fn take_data<'a>(
+        &mut self,
+        payload: &'a [u8],
+        last: bool,
+        on: &mut impl FnMut(Incoming<'a, '_>),
+    ) -> Result<(), Close> {
         if let Some(OpenMessage { is_text, bytes: Some(bytes) }) = &mut self.message {
             let alone = last && bytes.is_empty();
             if !alone {
                 bytes.extend_from_slice(payload);
             }
             if last {
-                match simdutf8::basic::from_utf8(if alone { payload } else { bytes }) {
-                    Ok(text) => on(Incoming::Text(text)),
+                let text = match alone {
+                    true => simdutf8::basic::from_utf8(payload).map(Incoming::Text),
+                    false => simdutf8::basic::from_utf8(bytes).map(Incoming::JoinedText),
+                };
+                match text {
+                    Ok(text) => on(text),
                     Err(_) if *is_text => return Err(Close::NOT_UTF8),
                     Err(_) => on(Incoming::Binary),
                 }
@@ -158,12 +169,12 @@ impl Decoder {
         Ok(())
     }
 
-    fn take_control(
+    fn take_control<'a>(
         &mut self,
         kind: Control,
         payload: &[u8],
         last: bool,
-        on: &mut impl FnMut(Incoming),
+        on: &mut impl FnMut(Incoming<'a, '_>),
     ) -> Result<(), Close> {
         self.control.extend_from_slice(payload);
         if !last {
@@ -221,7 +232,9 @@ mod tests {
         while !rest.is_empty() {
             let read;
             (read, rest) = rest.split_at_mut(read_size().min(rest.len()));
-            decoder.feed(read, &Cell::new(100_000), |incoming| seen.push(format!("{incoming:?}")))?;
+            decoder.feed(read, &Cell::new(100_000), |incoming| {
+                seen.push(format!("{incoming:?}").replacen("JoinedText(", "Text(", 1))
+            })?;
         }
         Ok(seen)
     }

@@ -27,12 +27,7 @@ use super::{
 };
 use crate::{
     budget::{Charge, Pool, SMALL_BYTES, Share},
-    model::{
-        ack::{Ack, Done},
-        frame::Frame,
-        json::{self, Json},
-        limits,
-    },
+    model::{ack::Ack, frame::Frame, json, limits},
     queue::{Flush, coalesce, defer},
     sink::{Delivery, Failure, Sink},
 };
@@ -349,8 +344,8 @@ impl Sink for Outbox {
         self.push(TEXT, &[frame.as_bytes()]);
     }
 
-    fn acknowledge(&self, id: Option<&Json>, command: &'static str) {
-        self.push(TEXT, &Ack { id, command, fields: Done {} }.pieces().map(str::as_bytes));
+    fn acknowledge(&self, id: Option<&str>, command: &'static str) {
+        self.push(TEXT, &Ack::pieces(id, command).map(str::as_bytes));
     }
 
     fn offer(&self, Delivery { frame, shared_content, receipts, range }: Delivery) -> Result<(), Failure> {

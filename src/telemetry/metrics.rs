@@ -105,6 +105,7 @@ impl Metrics {
     }
 
     /// The time, if the delivery that begins now is one to be timed.
+    #[inline]
     pub fn stopwatch() -> Option<Instant> {
         thread_local!(static BEGUN: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
         (BEGUN.replace((BEGUN.get() + 1) % TIMED_EVERY) == 0).then(Instant::now)

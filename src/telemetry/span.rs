@@ -33,6 +33,7 @@ pub fn is_recorded(traceparent: &str) -> bool {
 }
 
 /// Whether to trace a message that has no `traceparent`.
+#[inline]
 pub fn samples_message() -> bool {
     TRACING.get().is_some_and(|tracing| rand::random_bool(tracing.message_share))
 }

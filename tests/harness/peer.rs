@@ -26,6 +26,16 @@ impl Peer {
         Self::on(socket)
     }
 
+    /// A socket of the example user, through a proxy.
+    pub async fn behind(proxy: &testbed::Proxy) -> Self {
+        Self::on(client::open(&format!("http://127.0.0.1:{}", proxy.port), Some(testbed::TOKEN), false).await.unwrap())
+    }
+
+    /// Reads all that the router has queued for it so far.
+    pub async fn catch_up(&mut self) {
+        self.call(json!({"type": "channel.connect"})).await;
+    }
+
     pub fn on(socket: Socket) -> Self {
         Self { socket, unread: VecDeque::new(), address: String::new(), numbered: 0 }
     }

@@ -203,12 +203,8 @@ impl Connection {
                 let refuse = |error| session.send_error(None, None, error);
                 match incoming {
                     _ if end.is_some() => {}
-                    Incoming::Text(text) => {
-                        frames.take(text);
-                        if frames.state.awaits_auth() {
-                            limit.set(limits::FRAME_BYTES);
-                        }
-                    }
+                    Incoming::Text(text) => frames.take(text),
+                    Incoming::JoinedText(text) => frames.take_alone(text),
                     Incoming::Binary => refuse(Code::InvalidJson.because("not JSON: the frame is not UTF-8")),
                     Incoming::TooLarge => {
                         refuse(Code::TooLarge.because(format!("a frame is at most {} bytes here", limit.get())))
@@ -216,6 +212,9 @@ impl Connection {
                     Incoming::Ping(payload) => session.outbox.pong(payload),
                     Incoming::Pong(payload) => session.outbox.ponged(payload),
                     Incoming::Close(code) => end = Some(End::Closed(code)),
+                }
+                if frames.state.awaits_auth() {
+                    limit.set(limits::FRAME_BYTES);
                 }
             })
         });

@@ -1,21 +1,27 @@
-//! Parses the frames of one read. A live message goes out at once; any other command is queued for its turn.
+//! Parses the frames of one read. Its live messages go out together, and at once; any other command is queued for its turn.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
+
+use serde_json::value::RawValue;
 
 use super::{
     commands,
+    direct_frame::DirectFrame,
     queues::QueueKey,
     session::{CommandInfo, Session},
 };
 use crate::{
-    bridge::{Destination, Message, Sender},
+    bridge::{Destination, Message, Sender, Unsent},
     budget::{self, Charge, Pool, SMALL_BYTES},
     model::{
         Code, Error, Result,
-        command::{self, Command, Direct, Envelope},
+        command::{self, Command, Envelope},
         excerpt,
         frame::Undelivered,
         json::{self, Json},
@@ -28,6 +34,7 @@ const COMMAND_BYTES: usize = 2 << 10;
 /// What each of a command's parts and list items takes once parsed, and how deep those are nested.
 const VALUE_BYTES: usize = 256;
 const PARSED_LEVELS: usize = 4;
+const USUAL_BURST: usize = 64;
 
 /// What a socket's reader keeps between reads.
 #[derive(Default)]
@@ -64,55 +71,91 @@ pub(super) struct FrameReader<'a> {
     session: &'a Arc<Session>,
     pub state: &'a mut ReaderState,
     failures: Option<Box<Failures>>,
+    /// The latest frames, all live messages `from` one agent, which have yet to be sent.
+    from: &'a str,
+    frames: Vec<&'a str>,
+    messages: Vec<Message<'a>>,
 }
 
 impl<'a> FrameReader<'a> {
     pub fn new(session: &'a Arc<Session>, state: &'a mut ReaderState) -> Self {
-        Self { session, state, failures: None }
+        Self { session, state, failures: None, from: "", frames: Vec::new(), messages: Vec::new() }
     }
 
-    pub fn take(&mut self, frame: &str) {
+    pub fn take(&mut self, frame: &'a str) {
         if let Some(auth) = &mut self.state.auth {
             return auth.held.push(frame.to_owned());
         }
-        if !self.try_direct(frame) {
-            self.take_command(frame);
+        let Some(DirectFrame { from, message }) = DirectFrame::scan(frame).filter(|_| self.session.is_signed_in())
+        else {
+            self.send_collected();
+            return self.take_command(frame);
+        };
+        if from != self.from {
+            self.send_collected();
+            self.from = from;
+        }
+        if self.must_wait(from, message.to) {
+            self.send_collected();
+            return self.take_command(frame);
+        }
+        if self.messages.len() == 1 {
+            self.messages.reserve(USUAL_BURST);
+            self.frames.reserve(USUAL_BURST);
+        }
+        self.frames.push(frame);
+        self.messages.push(message);
+    }
+
+    /// For a frame that does not last as long as the read.
+    pub fn take_alone(&mut self, frame: &str) {
+        self.send_collected();
+        self.tell_failures();
+        FrameReader::new(self.session, self.state).take(frame);
+    }
+
+    fn send_collected(&mut self) {
+        let (frames, messages) = (mem::take(&mut self.frames), mem::take(&mut self.messages));
+        if !messages.is_empty() {
+            self.try_send(self.from, &messages).into_iter().for_each(|index| self.take_command(frames[index]));
         }
     }
 
-    /// The usual frame is parsed once, and nothing of it is copied. Whatever this declines gets its error the long way.
-    fn try_direct(&mut self, frame: &str) -> bool {
-        let Ok(direct) = serde_json::from_str::<Direct>(frame) else { return false };
-        let is_sound = self.session.is_signed_in()
-            && !json::is_array(frame)
-            && command::check_id(direct.id).is_ok()
-            && direct.data.as_ref().is_none_or(|data| json::check_depth(data.get()).is_ok());
-        is_sound
-            && Message::direct(&direct, trace::traceparent(direct.traceparent))
-                .is_ok_and(|message| self.try_send(&direct.from.0, &message, || direct.id.map(Json::from)))
-    }
-
-    /// Returns false if the message must wait.
-    #[inline]
-    fn try_send(&mut self, from: &str, message: &Message, id: impl Fn() -> Option<Json>) -> bool {
-        let session = self.session;
-        if !message.is_answered_only_on_failure() || (!session.queues.is_idle() && self.must_wait(from, message.to)) {
-            return false;
-        }
-        let sent = self.sender(from).and_then(|sender| session.services().messaging.try_send(sender, message, id()));
-        sent.unwrap_or_else(|error| {
-            let command = message.kind().name();
-            match id() {
-                None => self.note_failure(Failures { command, names: message.to.undelivered(Some(from)), error }),
-                id => {
-                    session.refuse(&CommandInfo { id, command, subject: from.parse().ok(), traceparent: None }, error)
+    /// Sends or refuses each message. Returns the places of those that must wait.
+    fn try_send(&mut self, from: &str, messages: &[Message]) -> Vec<usize> {
+        let (session, mut waiting) = (self.session, Vec::new());
+        let unsent = match self.sender(from) {
+            Ok(sender) => session.services().messaging.try_send(sender, messages),
+            Err(error) => (0..messages.len()).map(|index| (index, Unsent::Refused(error.clone()))).collect(),
+        };
+        for (index, why) in unsent {
+            let (message, command) = (&messages[index], messages[index].kind().name());
+            match (why, message.id.and_then(|id| serde_json::from_str(id).ok())) {
+                (Unsent::MustWait, _) => waiting.push(index),
+                (Unsent::Refused(error), None) => {
+                    self.note_failure(Failures { command, names: message.to.undelivered(Some(from)), error });
+                }
+                (Unsent::Refused(error), id) => {
+                    session.refuse(&CommandInfo { id, command, subject: from.parse().ok(), traceparent: None }, error);
                 }
             }
-            true
+        }
+        waiting
+    }
+
+    /// Sends a live message that has been parsed in full. Returns false if it must wait.
+    fn try_send_one(&mut self, from: &str, message: Result<Message>) -> bool {
+        message.is_ok_and(|message| {
+            !self.must_wait(from, message.to) && !message.is_durable && self.try_send(from, &[message]).is_empty()
         })
     }
 
+    #[inline]
     fn must_wait(&self, from: &str, to: Destination) -> bool {
+        to.is_decision_agent() || (!self.session.queues.is_idle() && self.is_behind_a_command(from, to))
+    }
+
+    fn is_behind_a_command(&self, from: &str, to: Destination) -> bool {
         let key = match to {
             Destination::Topic(name) => Some(QueueKey::topic(name)),
             to => self.session.services().messaging.agent_at(to).as_ref().map(QueueKey::agent),
@@ -165,7 +208,7 @@ impl<'a> FrameReader<'a> {
         let Some(command) = Command::known(&name) else {
             return session.send_error(id, Some(excerpt(&name, 80)), command::unknown(&name));
         };
-        let traceparent = trace::traceparent(envelope.traceparent);
+        let traceparent = trace::traceparent(envelope.traceparent.map(RawValue::get));
         let info = CommandInfo { id, command, subject: None, traceparent: traceparent.map(str::to_owned) };
         match self.parse(command, frame) {
             Ok((Command::Auth(auth), _)) => {
@@ -176,9 +219,10 @@ impl<'a> FrameReader<'a> {
                     answered.store(true, Ordering::Release);
                 });
             }
+            Ok((Command::Direct(it), _))
+                if self.try_send_one(&it.from, Message::direct(&it, info.id_json(), traceparent)) => {}
             Ok((Command::TopicPublish(it), _))
-                if Message::publication(&it, traceparent)
-                    .is_ok_and(|message| self.try_send(it.from.as_str(), &message, || info.id.clone())) => {}
+                if self.try_send_one(it.from.as_str(), Message::publication(&it, info.id_json(), traceparent)) => {}
             Ok((command, charge)) => commands::queue(session, info, command, charge),
             Err(error) => session.refuse(&info, error),
         }
@@ -219,6 +263,7 @@ impl<'a> FrameReader<'a> {
 
 impl Drop for FrameReader<'_> {
     fn drop(&mut self) {
+        self.send_collected();
         self.tell_failures();
     }
 }
@@ -229,5 +274,5 @@ fn envelope(frame: &str) -> Result<Envelope<'_>> {
         return Err(Code::InvalidCommand.because("a frame must be one JSON object, not a list"));
     }
     let envelope: Envelope = json::parse(frame, "")?;
-    command::check_id(envelope.id).map(|()| envelope)
+    command::check_id(envelope.id.map(RawValue::get)).map(|()| envelope)
 }

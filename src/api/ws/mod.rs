@@ -5,6 +5,7 @@
 
 mod commands;
 mod connection;
+mod direct_frame;
 mod flow_control;
 mod frame_reader;
 mod liveness;

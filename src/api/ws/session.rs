@@ -82,6 +82,12 @@ impl Display for Screen {
     }
 }
 
+impl CommandInfo {
+    pub fn id_json(&self) -> Option<&str> {
+        self.id.as_ref().map(Json::get)
+    }
+}
+
 impl Session {
     pub fn new(api: Arc<Api>, outbox: Arc<Outbox>, from: IpAddr, wants_state: bool) -> Arc<Self> {
         let (signed_in, login, agents, user_sender, queues) = Default::default();

@@ -10,25 +10,34 @@ use crate::{
     },
 };
 
-pub(super) async fn send_direct(context: &CommandContext, direct: Direct<'static>) -> Result<()> {
-    send(context, Some(&direct.from.0), Message::direct(&direct, context.info.traceparent.as_deref())?).await
+pub(super) async fn send_direct(context: &CommandContext, direct: Direct) -> Result<()> {
+    send(
+        context,
+        Some(&direct.from),
+        Message::direct(&direct, context.info.id_json(), context.info.traceparent.as_deref())?,
+    )
+    .await
 }
 
 pub(super) async fn deliver_resource(context: &CommandContext, command: ResourceDeliver) -> Result<()> {
-    let message = Message::resource(&command, context.info.traceparent.as_deref())?;
+    let message = Message::resource(&command, context.info.id_json(), context.info.traceparent.as_deref())?;
     send(context, command.from.as_ref().map(AgentId::as_str), message).await
 }
 
 pub(super) async fn publish(context: &CommandContext, command: TopicPublish) -> Result<()> {
-    send(context, Some(command.from.as_str()), Message::publication(&command, context.info.traceparent.as_deref())?)
-        .await
+    send(
+        context,
+        Some(command.from.as_str()),
+        Message::publication(&command, context.info.id_json(), context.info.traceparent.as_deref())?,
+    )
+    .await
 }
 
 async fn send(context: &CommandContext, from: Option<&str>, message: Message<'_>) -> Result<()> {
     let CommandContext { session, info, .. } = context;
     let sent = async {
         let accept = |sent| session.ack(info, sent);
-        session.services().messaging.send(&context.sender(from)?, message, info.id.clone(), accept).await
+        session.services().messaging.send(&context.sender(from)?, message, accept).await
     };
     match sent.await {
         Err(error) if info.id.is_none() && message.is_answered_only_on_failure() => {

@@ -45,7 +45,7 @@ fn needs<'a>(session: &Session, command: &'a Command) -> Needs<'a> {
     match command {
         Command::Direct(it) => {
             let target = Destination::of(it).ok().and_then(|to| session.services().messaging.agent_at(to));
-            Needs { after_starts: target.is_none(), target, kind: sending(it.durable), from: Some(&it.from.0), ..none }
+            Needs { after_starts: target.is_none(), target, kind: sending(it.durable), from: Some(&it.from), ..none }
         }
         Command::TopicPublish(it) => {
             Needs { topic: Some(&it.topic), kind: Kind::Live, from: Some(it.from.as_str()), ..none }
