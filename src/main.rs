@@ -17,7 +17,7 @@ fn give_memory_back() {
     const PURGE_DELAY_MS: mi_option_t = 15;
     // SAFETY: no call here takes a pointer, and the option is set before there is another thread.
     unsafe {
-        mi_option_set(PURGE_DELAY_MS, std::env::var("PD").map_or(10, |it| it.parse().unwrap_or(10)));
+        mi_option_set(PURGE_DELAY_MS, 100);
         thread::spawn(|| {
             mi_thread_init();
             loop {

@@ -103,3 +103,21 @@ async fn the_sender_can_find_out_that_a_message_expired() {
     }
     assert_eq!(outcome, "dropped");
 }
+
+#[tokio::test]
+async fn retries_into_a_full_mailbox_cost_the_store_next_to_nothing() {
+    let bed = Bed::start(1, "--mailbox-limit 50").await;
+    let mut sender = bed.agent(0, "sender").await;
+    drop(bed.agent(0, "away").await);
+    for number in 0..50 {
+        sender.call(durable("sender", "away", number)).await;
+    }
+    sender.refused(durable("sender", "away", ""), "recipient_busy").await;
+    bed.db.run_command(mongodb::bson::doc! {"profile": 2}).await.unwrap();
+    for _ in 0..200 {
+        sender.refused(durable("sender", "away", ""), "recipient_busy").await;
+    }
+    let calls = bed.db.collection::<mongodb::bson::Document>("system.profile");
+    let counts = mongodb::bson::doc! {"command.aggregate": {"$regex": "mail"}};
+    assert!(calls.count_documents(counts).await.unwrap() < 20);
+}

@@ -223,6 +223,12 @@ async fn letters_that_were_posted_together_are_settled_one_by_one() {
     let messages: Vec<_> = (1..=3000).map(message).collect();
     on_both_stores(async |store| {
         assert!(store.add_messages(&messages.iter().collect::<Vec<_>>()).await.unwrap().into_iter().all(|added| added));
+        let (mut paged, mut sorted) = (Vec::<AgentKey>::new(), boxes.to_vec());
+        while let [next] = &store.mailboxes_after(paged.last(), 1).await.unwrap()[..] {
+            paged.push(next.clone());
+        }
+        sorted.sort();
+        assert_eq!(paged, sorted);
         let mut left: Vec<_> = messages.iter().filter(|message| message.mailbox == boxes[0]).collect();
         for step in [7, 3, 2] {
             let confirmed: Vec<_> =

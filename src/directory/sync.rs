@@ -86,8 +86,13 @@ impl Directory {
 
     pub(super) fn heard_changes(self: &Arc<Self>, from: NodeId, mut up: Vec<Registration>, down: &[Address]) {
         if let Some((first, rest)) = up.split_first_mut() {
-            // They share one copy of their node's name.
-            rest.iter_mut().for_each(|other| other.node = first.node.clone());
+            // They share one copy of their node's name, and of their owner's.
+            for other in rest {
+                other.node = first.node.clone();
+                if other.profile.owner == first.profile.owner {
+                    Arc::make_mut(&mut other.profile).owner = first.profile.owner.clone();
+                }
+            }
         }
         if let Some(PeerCopy { reading: Some(reading), .. }) = self.sync.peers.lock().get_mut(&from) {
             reading.told.extend(up.iter().map(|up| &up.address).chain(down));

@@ -7,6 +7,7 @@
 //! | `nodes` | sorted set | when each node last answered the roll |
 //! | `leader` | string | the node that runs the Decision Agent |
 
+mod publisher;
 mod supervisor;
 mod target;
 

@@ -6,7 +6,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicBool, AtomicU32, Ordering},
     },
     time::Duration,
 };
@@ -17,6 +17,7 @@ use tokio::{sync::Notify, time::timeout};
 
 use super::{
     COMMAND_TIMEOUT,
+    publisher::Publisher,
     target::{Connection, Target},
     timed_out,
 };
@@ -32,16 +33,18 @@ pub struct Supervisor {
     pub target: Target,
     channel: String,
     pub connections: RwLock<Option<Connections>>,
+    /// From when it gives up its connections until it has new ones. The old ones may still bring probes back.
+    is_reconnecting: AtomicBool,
     unanswered: AtomicU32,
     answered: Notify,
     /// Notified by a command that failed.
     pub failure: Notify,
 }
 
-#[derive(Clone)]
 pub struct Connections {
-    /// Publishes and subscribes. With both on one connection, Redis can often send a reply and a batch in one write.
-    pub bus: Connection,
+    /// Subscribes, and publishes where there is no `publisher`.
+    bus: Connection,
+    publisher: Option<Arc<Publisher>>,
     /// Everything else, since large replies would count against the limit on a subscriber's buffer.
     pub commands: Connection,
 }
@@ -53,6 +56,7 @@ impl Supervisor {
             target,
             channel,
             connections: RwLock::default(),
+            is_reconnecting: false.into(),
             unanswered,
             answered: Notify::new(),
             failure: Notify::new(),
@@ -60,13 +64,13 @@ impl Supervisor {
     }
 
     pub fn is_connected(&self) -> bool {
-        self.unanswered.load(Ordering::Relaxed) < DISCONNECTED_AFTER
+        !self.is_reconnecting.load(Ordering::Relaxed) && self.unanswered.load(Ordering::Relaxed) < DISCONNECTED_AFTER
     }
 
     pub async fn round_trip(&self) -> bool {
         let answered = self.answered.notified();
         self.publish(&self.channel, &[]).await;
-        timeout(COMMAND_TIMEOUT, answered).await.is_ok()
+        timeout(COMMAND_TIMEOUT, answered).await.is_ok() && self.is_connected()
     }
 
     /// Fails if the first connection does. Later failures are retried for ever.
@@ -78,7 +82,7 @@ impl Supervisor {
                     cause = self.probe(&located) => cause,
                     () = self.failure.notified() => "a command failed",
                 };
-                self.unanswered.store(DISCONNECTED_AFTER, Ordering::Relaxed);
+                self.is_reconnecting.store(true, Ordering::Relaxed);
                 tracing::warn!("lost Redis ({cause}); reconnecting");
                 located = loop {
                     tokio::time::sleep(PROBE.mul_f64(rand::random_range(0.5..1.))).await;
@@ -112,11 +116,16 @@ impl Supervisor {
         };
         let mut bus = self.target.connect(&located, on_push).await?;
         let mut commands = self.target.connect(&located, drop).await?;
-        // A read-only replica passes messages on, but could not hold this node's addresses.
-        let write = redis::Cmd::pset_ex(&self.channel, "", 1);
-        timeout(COMMAND_TIMEOUT, write.exec_async(&mut commands)).await.map_err(timed_out)??;
+        let publisher = async {
+            if let Connection::Server(server) = &mut commands {
+                // A read-only replica passes messages on, but could not hold this node's addresses.
+                redis::Cmd::pset_ex(&self.channel, "", 1).exec_async(server).await?;
+            }
+            self.target.connect_publisher(&located).await
+        };
+        let publisher = timeout(COMMAND_TIMEOUT, publisher).await.map_err(timed_out)??.map(Arc::new);
         // In a Redis Cluster this node can go on publishing while the shard of its own inbox is away.
-        *self.connections.write() = Some(Connections { bus: bus.clone(), commands });
+        *self.connections.write() = Some(Connections { bus: bus.clone(), publisher, commands });
         let subscribe = async {
             match &mut bus {
                 Connection::Server(bus) => bus.subscribe(&self.channel).await?,
@@ -126,6 +135,7 @@ impl Supervisor {
         };
         timeout(COMMAND_TIMEOUT, subscribe).await.map_err(timed_out)??;
         self.unanswered.store(0, Ordering::Relaxed);
+        self.is_reconnecting.store(false, Ordering::Relaxed);
         Ok(located)
     }
 
@@ -148,6 +158,13 @@ impl Supervisor {
     /// The mesh has confirmations of its own, so the reply matters only in a Redis Cluster, where it may say that
     /// the channel has moved.
     pub async fn publish(&self, channel: &str, batch: &[u8]) {
+        let publisher = self.connections.read().as_ref().and_then(|connections| connections.publisher.clone());
+        if let Some(publisher) = publisher {
+            if let Ok(Err(_)) = timeout(COMMAND_TIMEOUT, publisher.publish(channel, batch)).await {
+                self.failure.notify_waiters();
+            }
+            return;
+        }
         let Some(mut bus) = self.connections.read().as_ref().map(|connections| connections.bus.clone()) else { return };
         let mut command = self.publish_command(channel, batch);
         command.set_no_response(matches!(bus, Connection::Server(_)));

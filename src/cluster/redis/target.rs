@@ -13,6 +13,8 @@ use redis::{
     io::tcp::TcpSettings,
 };
 
+use super::publisher::Publisher;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const SENTINEL_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -108,8 +110,8 @@ impl Target {
             pushes(push);
             Ok::<(), ()>(())
         };
-        let mut server = match self {
-            Self::Server(server) | Self::Sentinel { primary: server, .. } => server.clone(),
+        let server = match self {
+            Self::Server(server) | Self::Sentinel { primary: server, .. } => at(server, located),
             Self::Cluster(seeds) => {
                 let client = ClusterClient::builder(seeds.clone())
                     .use_protocol(ProtocolVersion::RESP3)
@@ -123,19 +125,28 @@ impl Target {
                 return client.build()?.get_async_connection().await.map(Connection::Cluster);
             }
         };
-        let mut address = server.addr().clone();
-        if let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }, Some(located)) =
-            (&mut address, located)
-        {
-            (*host, *port) = located.clone();
-            server = server.set_addr(address);
-        }
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(None)
             .set_push_sender(pushes);
         Client::open(server)?.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Server)
     }
+
+    pub async fn connect_publisher(&self, located: &Option<(String, u16)>) -> RedisResult<Option<Publisher>> {
+        let (Self::Server(server) | Self::Sentinel { primary: server, .. }) = self else { return Ok(None) };
+        Ok(Publisher::connect(&at(server, located)).await?)
+    }
+}
+
+/// The server's settings, with the address that the sentinels have given, if any.
+fn at(server: &ConnectionInfo, located: &Option<(String, u16)>) -> ConnectionInfo {
+    let mut address = server.addr().clone();
+    if let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }, Some(located)) =
+        (&mut address, located)
+    {
+        (*host, *port) = located.clone();
+    }
+    server.clone().set_addr(address)
 }
 
 fn server(url: &str) -> anyhow::Result<ConnectionInfo> {
