@@ -66,7 +66,8 @@ async fn sockets_that_read_nothing_share_one_budget() {
 
 #[tokio::test]
 async fn frames_and_bodies_that_never_end_share_one_budget() {
-    let bed = Bed::start(1, SMALL_BUDGET).await;
+    let port = testbed::free_port();
+    let bed = Bed::start(1, &format!("{SMALL_BUDGET} --metrics-listen 127.0.0.1:{port}")).await;
     let (node, most) = (&bed.nodes[0], vec![b' '; 7 << 20]);
     let growth = Growth::of(node);
     let unfinished = async |is_frame: bool| {
@@ -86,7 +87,7 @@ async fn frames_and_bodies_that_never_end_share_one_budget() {
         stream
     };
     let _held = join_all((0..80).map(|number| unfinished(number % 2 == 0))).await;
-    let metrics = get(node, "/metrics", Some(ADMIN)).await.1;
+    let metrics = fetch(http().get(format!("http://127.0.0.1:{port}/metrics"))).await.1;
     for pool in ["large_commands", "requests"] {
         let name = format!("a2a_budget_used_bytes{{pool=\"{pool}\"}} ");
         let used = metrics.as_str().unwrap().lines().find_map(|line| line.strip_prefix(&name)?.parse::<u64>().ok());

@@ -102,3 +102,28 @@ async fn an_id_that_was_never_issued_is_unknown() {
         agent.refused(status(&near), "unknown_message").await;
     }
 }
+
+#[tokio::test]
+async fn a_client_that_reads_a_few_messages_and_leaves_causes_no_notice() {
+    let bed = Bed::start(2, "").await;
+    let (mut from, mut to) = (bed.agent(0, "from").await, bed.agent(1, "to").await);
+    for number in 0..5 {
+        from.call(direct("from", "to", number)).await;
+        to.next(DIRECT).await;
+    }
+    to.catch_up().await;
+    to.socket.close(None).await.unwrap();
+    bed.until_entry(0, "to", "status", "down").await;
+    from.catch_up().await;
+    assert_eq!(from.count("error"), 0);
+}
+
+#[tokio::test]
+async fn a_message_that_was_only_begun_is_answered_when_its_socket_is_given_up() {
+    let bed = Bed::start(1, "--read-timeout 1s").await;
+    let (mut from, _stalled) = (bed.agent(0, "from").await, bed.agent(0, "to").await);
+    from.request(direct("from", "to", "x".repeat(8_000_000))).await;
+    bed.until_entry(0, "to", "status", "down").await;
+    from.catch_up().await;
+    assert!(from.unread.iter().any(|frame| frame["code"] == "delivery_unknown"), "{:?}", from.unread);
+}

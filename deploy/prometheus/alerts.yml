@@ -86,13 +86,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} holds over 8 MiB that its peers have not confirmed"
           action: Look for an overloaded peer, and for Redis closing subscribers at client-output-buffer-limit.
-      - alert: A2ASocketBacklog
-        expr: a2a_queue_bytes{queue="sockets"} > 268435456
+      - alert: A2ABudgetHalfUsed
+        expr: a2a_budget_used_bytes{pool!="bus"} / a2a_budget_limit_bytes > 0.45
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} holds over 256 MiB that its clients have not read"
-          action: Senders' recipient_busy errors name the slow agents. Speed those up, or lower the senders' quotas.
+          summary: "{{ $labels.instance }} has used a user's whole share of its {{ $labels.pool }} budget"
+          action: That user's messages wait or get recipient_busy. Speed its agents up, or raise A2A_MEMORY_BUDGET_MIB.
+      - alert: A2ABackgroundJobFailing
+        expr: rate(a2a_background_failures_total[5m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The job {{ $labels.name }} keeps failing on {{ $labels.instance }}"
+          action: The node's log gives the cause.
       - alert: A2ASocketsNearLimit
         expr: a2a_sockets > 50000
         for: 10m

@@ -5,6 +5,7 @@
 
 mod decoder;
 mod outbox;
+mod ping_allowance;
 mod read_tracker;
 pub mod wire;
 mod write_queue;

@@ -20,7 +20,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, OpCode};
 
 use super::{
-    Close,
+    Close, ping_allowance,
     read_tracker::{ReadTracker, Reading},
     wire::Writer,
     write_queue::{TEXT, WriteQueue},
@@ -177,9 +177,9 @@ impl Outbox {
         self.close(close);
     }
 
-    /// No more pongs will be read, so what has been written and not confirmed stays in doubt.
+    /// No more pongs will be read, so all that has not been confirmed stays in doubt, even if it is yet written.
     pub fn stop_tracking(&self) {
-        coalesce(|| self.state.lock().reads.fail_written());
+        coalesce(|| self.state.lock().reads.fail_after(0, Failure::Unread));
     }
 
     /// Fails all that waits. Nothing is written after this.
@@ -419,7 +419,7 @@ impl State {
     }
 
     fn write(&mut self) -> io::Result<()> {
-        if self.reads.is_ping_due() {
+        if self.reads.is_ping_due() || (self.reads.has_unpinged() && ping_allowance::take()) {
             self.push_ping();
         }
         while let Some(stream) = &self.stream {

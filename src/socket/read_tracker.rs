@@ -80,8 +80,12 @@ impl ReadTracker {
         self.unpinged >= MESSAGES_PER_PING || end - self.last_ping >= BYTES_PER_PING
     }
 
+    pub fn has_unpinged(&self) -> bool {
+        self.unpinged > 0
+    }
+
     pub fn is_ping_due(&self) -> bool {
-        self.unpinged > 0 && !self.has_pinged
+        self.has_unpinged() && !self.has_pinged
     }
 
     pub fn pinged(&mut self, position: u64) {
@@ -119,21 +123,12 @@ impl ReadTracker {
         }
     }
 
-    /// Fails the messages that end past `position`, which will never be written.
+    /// Fails the messages that end past `position`.
     pub fn fail_after(&mut self, position: u64, failure: Failure) {
         let kept = self.tracked.partition_point(|tracked| tracked.end <= position);
-        self.fail(kept..self.tracked.len(), failure);
-    }
-
-    /// Fails the messages that were written, when no pong can come any more.
-    pub fn fail_written(&mut self) {
-        self.fail(0..self.written, Failure::Unread);
-    }
-
-    fn fail(&mut self, which: std::ops::Range<usize>, failure: Failure) {
-        self.written -= which.end.min(self.written) - which.start.min(self.written);
+        self.written = self.written.min(kept);
         self.can_join = false;
-        for failed in self.tracked.drain(which) {
+        for failed in self.tracked.drain(kept..) {
             failed.receipts.report(failed.range, Outcome::Failed(failure));
             self.unread -= failed.count as usize;
         }
@@ -192,7 +187,6 @@ mod tests {
                     }
                 }
             }
-            tracker.fail_written();
             tracker.fail_after(0, Failure::Unread);
             assert_eq!(tracker.bytes(), 0);
             for (number, outcomes) in (0..).zip(&*log.0.lock()) {

@@ -69,6 +69,8 @@ pub async fn manifest(State(api): State<Arc<Api>>) -> Json<Value> {
             "taskArtifacts": limits::TASK_ARTIFACTS,
             "taskAttempts": limits::TASK_ATTEMPTS,
             "handshakeMs": limits::HANDSHAKE.as_millis(),
+            "readTimeoutMs": settings.read_timeout.as_millis(),
+            "subscriptions": limits::SUBSCRIPTIONS,
             "sockets": settings.max_sockets,
             "screens": settings.max_screens,
         },

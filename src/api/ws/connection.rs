@@ -252,7 +252,6 @@ impl Connection {
     fn poll_linger(&mut self, cx: &mut Context<'_>, client_closed: bool) -> Poll<()> {
         let outbox = &self.session.outbox;
         outbox.drive(cx);
-        outbox.stop_tracking();
         if outbox.is_dead() || (outbox.hang_up_if_flushed() && client_closed) {
             return Poll::Ready(());
         }

@@ -28,7 +28,9 @@ impl FlowControl {
         let most_unread = if session.is_signed_in() { 3 * limits::UNREAD_BYTES } else { limits::TOKENLESS_FRAME_BYTES };
         let ignores_answers = backlog > most_unread || (backlog > SMALL_BYTES && !share.has_spare_room(Pool::Unread));
         // While Redis is away, waiting would not help, and would stop what stays within this node.
-        let fills_bus = share.used(Pool::Bus) > BUS_BYTES && session.services().mesh.bus_works();
+        let on_bus = share.used(Pool::Bus);
+        let fills_bus = (on_bus > BUS_BYTES || (on_bus > 0 && !share.has_room(Pool::Bus, 0)))
+            && session.services().mesh.bus_works();
         if ignores_answers || fills_bus || session.queues.is_full() {
             return 0;
         }
