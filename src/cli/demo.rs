@@ -79,7 +79,7 @@ async fn answer(client: Client, frame: Frame) -> Result<()> {
             if message.data.as_ref() != Some(&mark) {
                 delay(&message.to).await;
                 let answer = Direct::new(&message.to, &message.from, &canned(&message.text));
-                client.call(Direct { data: Some(mark.into()), ..answer }).await?;
+                client.call(Direct { data: Some(mark), ..answer }).await?;
             }
         }
         Frame::Resource(resource) => confirm(&client, &resource.target, resource.message_id).await?,

@@ -206,7 +206,7 @@ impl Relay {
         if text.len() > limits::FRAME_BYTES {
             text = format!("The agent's answer was not relayed: it is larger than {} bytes", limits::FRAME_BYTES);
         }
-        let data = serde_json::from_str::<Json>(RELAYED).ok().map(Into::into);
+        let data = serde_json::from_str::<Json>(RELAYED).ok();
         _ = self.router.call(Direct { data, ..Direct::new(&self.id, to, &text) }.into()).await;
     }
 }
