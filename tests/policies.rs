@@ -108,3 +108,19 @@ async fn a_change_cannot_give_what_a_policy_keeps_from_being_registered() {
         assert_eq!(try_registry(&bed.nodes[0], TOKEN, &route, json!({"visibility": "public"})).await.0, 403, "{route}");
     }
 }
+
+#[tokio::test]
+async fn a_verdict_on_one_agent_is_not_reused_for_another_that_a_rule_tells_apart() {
+    let bed = Bed::start(1, "").await;
+    let mut peer = bed.agent(0, "to").await;
+    for id in ["first", "second"] {
+        peer.start(id).await;
+    }
+    bed.set_rules(
+        "policy",
+        r#"forbid (principal, action == Action::"call", resource) when { context.agent == "first" };"#,
+    )
+    .await;
+    peer.until_refused(direct("first", "to", ""), "forbidden").await;
+    peer.call(direct("second", "to", "")).await;
+}

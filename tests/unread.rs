@@ -124,6 +124,8 @@ async fn a_message_that_was_only_begun_is_answered_when_its_socket_is_given_up()
     let (mut from, _stalled) = (bed.agent(0, "from").await, bed.agent(0, "to").await);
     from.request(direct("from", "to", "x".repeat(8_000_000))).await;
     bed.until_entry(0, "to", "status", "down").await;
-    from.catch_up().await;
-    assert!(from.unread.iter().any(|frame| frame["code"] == "delivery_unknown"), "{:?}", from.unread);
+    let down = Instant::now();
+    assert_eq!(from.next("error").await["code"], "delivery_unknown");
+    // The socket itself lingers for 30 s.
+    assert!(down.elapsed() < Duration::from_secs(20));
 }

@@ -33,7 +33,9 @@ pub struct Durable {
 
 impl Durable {
     pub async fn run(self) -> Result<Report> {
-        let cluster = self.binary.cluster(NODES, None).await?;
+        // A durable message counts as a call, and one user sends them all.
+        let router = self.binary.launch()?.env("A2A_QUOTA_CALLS_PER_S", 10_000_000);
+        let cluster = Cluster::start(router, std::iter::repeat_with(testbed::free_port).take(NODES)).await?;
         let target = Target::router(cluster.urls(), TOKEN);
         let load = Load { durable: true, in_flight: 128, ..Load::pipelined(self.timing.duration) };
         let (mut bare, mut stored, mut ours, mut faults) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());

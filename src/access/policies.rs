@@ -55,6 +55,8 @@ struct Question {
 
 pub struct Policies {
     by_action: HashMap<Action, HashMap<Scope, PolicySet>>,
+    /// Whether a rule may read `context.agent`. If none does, all of a user's agents share their verdicts.
+    reads_agent: bool,
     verdicts: moka::sync::Cache<Question, Option<Verdict>>,
 }
 
@@ -97,7 +99,11 @@ fn validate(text: &str, policies: &PolicySet) -> Result<()> {
 
 impl Policies {
     pub fn parse(text: &str) -> Result<Self> {
-        let mut policies = Self { by_action: HashMap::default(), verdicts: moka::sync::Cache::new(REMEMBERED) };
+        let mut policies = Self {
+            by_action: HashMap::default(),
+            reads_agent: text.contains("context"),
+            verdicts: moka::sync::Cache::new(REMEMBERED),
+        };
         if text.trim().is_empty() {
             return Ok(policies);
         }
@@ -144,7 +150,7 @@ impl Policies {
             return None;
         }
         let question = Question {
-            viewer: viewer.cloned(),
+            viewer: viewer.map(|who| who.through(who.agent.as_ref().filter(|_| self.reads_agent))),
             action,
             resource: resource.clone(),
             owner: target.owner.clone(),

@@ -177,8 +177,13 @@ impl Outbox {
         self.close(close);
     }
 
-    /// No more pongs will be read, so all that has not been confirmed stays in doubt, even if it is yet written.
+    /// No more pongs will be read, so what has been written and not confirmed stays in doubt.
     pub fn stop_tracking(&self) {
+        coalesce(|| self.state.lock().reads.fail_written());
+    }
+
+    /// The same for what has yet to be written, although it still may be.
+    pub fn stop_tracking_unwritten(&self) {
         coalesce(|| self.state.lock().reads.fail_after(0, Failure::Unread));
     }
 

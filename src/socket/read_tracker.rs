@@ -126,9 +126,18 @@ impl ReadTracker {
     /// Fails the messages that end past `position`.
     pub fn fail_after(&mut self, position: u64, failure: Failure) {
         let kept = self.tracked.partition_point(|tracked| tracked.end <= position);
-        self.written = self.written.min(kept);
+        self.fail(kept..self.tracked.len(), failure);
+    }
+
+    /// Fails the messages that were written, when no pong can come any more.
+    pub fn fail_written(&mut self) {
+        self.fail(0..self.written, Failure::Unread);
+    }
+
+    fn fail(&mut self, which: std::ops::Range<usize>, failure: Failure) {
+        self.written -= which.end.min(self.written) - which.start.min(self.written);
         self.can_join = false;
-        for failed in self.tracked.drain(kept..) {
+        for failed in self.tracked.drain(which) {
             failed.receipts.report(failed.range, Outcome::Failed(failure));
             self.unread -= failed.count as usize;
         }
@@ -187,6 +196,7 @@ mod tests {
                     }
                 }
             }
+            tracker.fail_written();
             tracker.fail_after(0, Failure::Unread);
             assert_eq!(tracker.bytes(), 0);
             for (number, outcomes) in (0..).zip(&*log.0.lock()) {

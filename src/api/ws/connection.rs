@@ -35,6 +35,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const LAST_COMMANDS: Duration = Duration::from_secs(2);
 /// How long a close frame waits to be read. A reader that has stalled may take a while to come back to it.
 const LINGER: Duration = Duration::from_secs(30);
+/// The sender of a half-written message is told once its reader has taken nothing for this long.
+const LAST_WRITES: Duration = Duration::from_millis(1500);
 
 thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
@@ -240,8 +242,14 @@ impl Connection {
         }
         session.outbox.stop_tracking();
         let linger = async move {
-            _ = timeout(LINGER, poll_fn(|cx| self.poll_linger(cx, matches!(end, End::Closed(_))))).await;
-            self.session.outbox.kill();
+            let outbox = self.session.outbox.clone();
+            let mut closed = pin!(timeout(LINGER, poll_fn(|cx| self.poll_linger(cx, matches!(end, End::Closed(_))))));
+            while timeout(LAST_WRITES, &mut closed).await.is_err() {
+                if outbox.is_stuck() {
+                    outbox.stop_tracking_unwritten();
+                }
+            }
+            outbox.kill();
         };
         tokio::join!(leave(&session, end), linger);
         session.api.sockets.remove(&session);
@@ -252,6 +260,7 @@ impl Connection {
     fn poll_linger(&mut self, cx: &mut Context<'_>, client_closed: bool) -> Poll<()> {
         let outbox = &self.session.outbox;
         outbox.drive(cx);
+        outbox.stop_tracking();
         if outbox.is_dead() || (outbox.hang_up_if_flushed() && client_closed) {
             return Poll::Ready(());
         }
