@@ -38,35 +38,20 @@ pub struct AgentSpec {
 }
 
 impl AgentSpec {
-    /// The part of its [`size`](Self::size) that every agent has.
-    pub const FIXED_BYTES: usize = 256;
-
     pub fn named(id: AgentId, name: String) -> Self {
-        let (
-            description,
-            instruction,
-            delay_ms,
-            skills,
-            max_concurrent_tasks,
-            shared,
-            ephemeral,
-            visibility,
-            card,
-            remote,
-        ) = Default::default();
         Self {
             id,
             name,
-            description,
-            instruction,
-            delay_ms,
-            skills,
-            max_concurrent_tasks,
-            shared,
-            ephemeral,
-            visibility,
-            card,
-            remote,
+            description: None,
+            instruction: None,
+            delay_ms: None,
+            skills: None,
+            max_concurrent_tasks: None,
+            shared: None,
+            ephemeral: None,
+            visibility: None,
+            card: None,
+            remote: None,
             card_url: None,
             credentials: None,
         }
@@ -124,6 +109,11 @@ impl AgentSpec {
 
     /// The bytes that it takes to keep: all its texts, and something for each.
     pub fn size(&self) -> usize {
+        256 + self.text_bytes()
+    }
+
+    /// Its [`size`](Self::size), less the part that every agent has.
+    pub fn text_bytes(&self) -> usize {
         let text = |text: &String| text.len() + 16;
         let skill = |skill: &Skill| {
             let lists = [&skill.tags, &skill.examples, &skill.input_modes, &skill.output_modes].into_iter().flatten();
@@ -132,7 +122,7 @@ impl AgentSpec {
         let given = [&self.description, &self.instruction, &self.card, &self.card_url].into_iter().flatten();
         let sealed = self.credentials.iter().flat_map(|sealed| [&sealed.kind, &sealed.origin, &sealed.secret]);
         let texts = given.chain(sealed).chain([&self.name]).map(String::len).sum::<usize>();
-        Self::FIXED_BYTES + texts + self.skills.iter().flatten().map(skill).sum::<usize>()
+        texts + self.skills.iter().flatten().map(skill).sum::<usize>()
     }
 
     pub fn is_private(&self) -> bool {

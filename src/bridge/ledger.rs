@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     directory::Presence,
-    mesh::{Mesh, Method, Urgency},
+    mesh::{self, Mesh, Method, Urgency},
     model::{Address, AgentId, Code, Error, NodeId, TopicName, agent::Profile, frame::Undelivered, live::MessageKind},
     monitor::{Content, Monitor},
     sink::{Failure, MessageRange, Outcome},
@@ -349,10 +349,8 @@ impl Notices {
 fn error_of(failure: Failure, address: Address, named: Option<&AgentId>) -> Error {
     match failure {
         Failure::Unread => Code::DeliveryUnknown.because("the recipient's socket closed before delivery was confirmed"),
-        Failure::NodeLost => {
-            Code::DeliveryUnknown.because("contact with the recipient's node was lost before it confirmed")
-        }
-        Failure::Unreachable => Error::unavailable("the recipient's node cannot be reached"),
+        Failure::NodeLost => mesh::in_doubt(),
+        Failure::Unreachable => mesh::unreachable(),
         Failure::Busy => Code::RecipientBusy.because("the recipient is not reading its messages fast enough"),
         Failure::Stalled => Code::RecipientBusy.because("the recipient stopped reading, and its socket was closed"),
         Failure::Superseded => Code::Forbidden.because("`from` has been started again since this was sent"),

@@ -129,13 +129,14 @@ impl Messaging {
     /// Sends any message. Those to one recipient keep the order in which these futures are first polled, unless a
     /// classifier inspects them. `accept` gets the `ack` of one that is not live.
     pub async fn send(&self, sender: &Arc<Sender>, message: Message<'_>, accept: impl FnOnce(Sent)) -> Result<()> {
-        match self.try_send(sender, &[message]).pop() {
-            None => return Ok(()),
-            Some((_, Unsent::Refused(error))) => return Err(error),
-            Some((_, Unsent::MustWait)) => {}
-        }
         if message.is_durable || message.to.is_decision_agent() {
             self.access.charge_call(sender.who())?;
+        } else {
+            match self.try_send(sender, &[message]).pop() {
+                None => return Ok(()),
+                Some((_, Unsent::Refused(error))) => return Err(error),
+                Some((_, Unsent::MustWait)) => {}
+            }
         }
         if message.kind() == MessageKind::Direct && message.to.is_decision_agent() {
             return Box::pin(self.ask_decision_agent(sender, message)).await;

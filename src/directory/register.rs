@@ -89,7 +89,7 @@ impl Directory {
 
     fn reserve(&self, owner: &UserId, agent: &AgentSpec) -> Result<QuotaHold> {
         let before = self.entry(agent.id.as_str()).map_or(0, |entry| entry.profile.stored_bytes());
-        let growth = (agent.size() - AgentSpec::FIXED_BYTES).saturating_sub(before);
+        let growth = agent.text_bytes().saturating_sub(before);
         Ok(QuotaHold {
             _agent: self.count_if_new(owner, &agent.id)?,
             _bytes: self.access.reserve_bytes(&Target::agent(agent, owner), growth)?,

@@ -21,6 +21,7 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use peer::Peer;
 pub use peer::{Answered, Urgency};
+pub use peer::{in_doubt, unreachable};
 pub use record::Method;
 use record::{Reader, Record};
 use serde::{Serialize, de::DeserializeOwned};
@@ -166,7 +167,7 @@ impl Mesh {
         } else if let Some(peer) = self.peer(node) {
             peer.call(method, parts, answered);
         } else if let Some(answered) = answered {
-            answered(Err(peer::unreachable()));
+            answered(Err(unreachable()));
         }
     }
 
@@ -186,7 +187,7 @@ impl Mesh {
             return Ok(());
         }
         let peers = self.peers.read();
-        let peer = peers.get(&node).ok_or_else(peer::unreachable)?;
+        let peer = peers.get(&node).ok_or_else(unreachable)?;
         if let (true, Some(share)) = (peer.send(method, parts, urgency)?, share) {
             let charge = share.charge(Pool::Bus, BARRIER_BYTES + parts.iter().map(|part| part.len()).sum::<usize>());
             peer.call(Method::Barrier, &[], Some(Box::new(|_| drop(charge))));
@@ -221,7 +222,7 @@ impl Mesh {
     fn call_encoded(&self, node: NodeId, method: Method, body: &str) -> impl Future<Output = Result<Bytes>> + use<> {
         let (answer, answered) = oneshot::channel();
         self.call_bytes(node, method, &[body.as_bytes()], Some(Box::new(|result| _ = answer.send(result))));
-        async { answered.await.unwrap_or_else(|_| Err(peer::in_doubt())) }
+        async { answered.await.unwrap_or_else(|_| Err(in_doubt())) }
     }
 
     fn peer(&self, node: NodeId) -> Option<Arc<Peer>> {
@@ -312,7 +313,7 @@ impl Mesh {
     fn ended(&self, peer: &Peer, reader: &mut Reader, orphans: Vec<Answered>) {
         *reader = Reader::default();
         self.events.tell(&PeerEvent::Down(peer.id));
-        orphans.into_iter().for_each(|answered| answered(Err(peer::in_doubt())));
+        orphans.into_iter().for_each(|answered| answered(Err(in_doubt())));
     }
 
     fn drop_peer(&self, peer: &Peer, reader: &mut Reader) {

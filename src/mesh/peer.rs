@@ -204,10 +204,10 @@ impl State {
     }
 }
 
-pub(super) fn unreachable() -> Error {
+pub fn unreachable() -> Error {
     Error::unavailable("the recipient's node cannot be reached")
 }
 
-pub(super) fn in_doubt() -> Error {
+pub fn in_doubt() -> Error {
     Code::DeliveryUnknown.because("contact with the recipient's node was lost before it confirmed")
 }

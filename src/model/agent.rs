@@ -53,7 +53,7 @@ impl Profile {
 
     /// What it counts for in its owner's quota of bytes. The part that every profile has is left to the quota of agents.
     pub fn stored_bytes(&self) -> usize {
-        self.agent.size() - AgentSpec::FIXED_BYTES + self.omitted_bytes
+        self.agent.text_bytes() + self.omitted_bytes
     }
 
     pub fn id(&self) -> &AgentId {
