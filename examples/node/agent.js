@@ -1,5 +1,4 @@
 // A socket agent that answers every task with its own text.
-import WebSocket from 'ws';
 
 const { A2A_URL = 'http://127.0.0.1:3000', A2A_TOKEN } = process.env;
 if (!A2A_TOKEN) throw new Error('set A2A_TOKEN');
@@ -9,8 +8,12 @@ const url = `${A2A_URL.replace(/^http/, 'ws').replace(/\/+$/, '')}/ws/a2a?state=
 const socket = new WebSocket(url, { headers: { authorization: `Bearer ${A2A_TOKEN}` } });
 const send = (frame) => socket.send(JSON.stringify(frame));
 
-socket.on('open', () => send({ type: 'agent.start', agent }));
-socket.on('message', (data) => {
+socket.addEventListener('error', () => {
+  console.error(`the socket to ${A2A_URL} failed: check A2A_URL and A2A_TOKEN`);
+  process.exitCode = 1;
+});
+socket.addEventListener('open', () => send({ type: 'agent.start', agent }));
+socket.addEventListener('message', ({ data }) => {
   const frame = JSON.parse(data);
   if (frame.type === 'a2a.processing.start') {
     const { target, taskId, attempt, task } = frame;

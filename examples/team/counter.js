@@ -1,8 +1,7 @@
 // A socket agent that counts the lines or words of a file, after asking which. It reconnects by itself.
-import { createRequire } from 'node:module';
 
-// It shares the packages of the Node.js example.
-const WebSocket = createRequire(new URL('../node/', import.meta.url))('ws');
+// Node's own WebSocket hides the status of a refused handshake, which says whether to try again.
+import WebSocket from 'ws';
 
 const { A2A_URL = 'http://127.0.0.1:3000', A2A_TOKEN } = process.env;
 if (!A2A_TOKEN) throw new Error('set A2A_TOKEN');

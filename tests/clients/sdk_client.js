@@ -1,6 +1,5 @@
 // Calls an echo agent with the official JavaScript SDK: sdk_client.js AGENT_URL TOKEN.
 import assert from 'node:assert/strict';
-import { randomUUID } from 'node:crypto';
 import { ListTasksRequest, SendMessageRequest, TaskPushNotificationConfig, TaskState } from '@a2a-js/sdk';
 import { ClientFactory, JsonRpcTransportFactory, RestTransportFactory } from '@a2a-js/sdk/client';
 import { TaskNotCancelableError, TaskNotFoundError } from '@a2a-js/sdk/errors';
@@ -10,7 +9,7 @@ const [url, token] = process.argv.slice(2);
 const options = { serviceParameters: { Authorization: `Bearer ${token}` } };
 
 const say = (text) =>
-  SendMessageRequest.fromJSON({ message: { messageId: randomUUID(), role: 'ROLE_USER', parts: [{ text }] } });
+  SendMessageRequest.fromJSON({ message: { messageId: crypto.randomUUID(), role: 'ROLE_USER', parts: [{ text }] } });
 const textOf = (artifact) => artifact.parts.map((part) => part.content.value).join('');
 
 async function check(client) {
@@ -18,8 +17,7 @@ async function check(client) {
   assert.equal(task.status.state, TaskState.TASK_STATE_COMPLETED);
   assert.deepEqual(task.artifacts.map(textOf), ['echo: hello']);
 
-  const events = [];
-  for await (const { payload } of client.sendMessageStream(say('flow'), options)) events.push(payload);
+  const events = await Array.fromAsync(client.sendMessageStream(say('flow'), options), ({ payload }) => payload);
   assert.equal(events[0].$case, 'task');
   assert.equal(textOf(events.find((event) => event.$case === 'artifactUpdate').value.artifact), 'echo: flow');
   assert.equal(events.at(-1).value.status.state, TaskState.TASK_STATE_COMPLETED);
