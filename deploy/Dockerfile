@@ -3,7 +3,7 @@
 #   docker build -f deploy/Dockerfile -t a2a-router .
 #   docker build -f deploy/Dockerfile -t a2a-router-loadtest --target loadtest .
 
-FROM rust:1.95-trixie AS source
+FROM rust:1.100-trixie AS source
 WORKDIR /src
 COPY . .
 RUN mkdir -p /out/data

@@ -68,7 +68,7 @@ impl Report {
             println!(
                 "{}\n",
                 comfy_table::Table::new()
-                    .load_preset(comfy_table::presets::ASCII_MARKDOWN)
+                    .load_style(comfy_table::presets::ASCII_MARKDOWN)
                     .set_header(head)
                     .add_rows(rows)
             );

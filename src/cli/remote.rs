@@ -135,6 +135,6 @@ pub fn print_table(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
     }
     println!(
         "{}",
-        comfy_table::Table::new().load_preset(comfy_table::presets::NOTHING).set_header(head).add_rows(rows).trim_fmt()
+        comfy_table::Table::new().load_style(comfy_table::presets::NOTHING).set_header(head).add_rows(rows).trim_fmt()
     );
 }

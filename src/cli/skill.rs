@@ -84,7 +84,7 @@ fn pack(folder: &Path) -> anyhow::Result<Vec<u8>> {
     let is_wanted = |name: &str| !archive::is_litter(name) && !name.starts_with('.');
     for entry in walk.filter_entry(|entry| is_wanted(&entry.file_name().to_string_lossy())) {
         let entry = entry?;
-        let (path, about) = (entry.path(), entry.metadata()?);
+        let (path, about) = (entry.path(), fs::symlink_metadata(entry.path())?);
         if !about.is_dir() {
             ensure!(about.is_file(), "{} is a link or a device, which a skill cannot have", path.display());
             total += about.len() as usize;

@@ -1,15 +1,15 @@
 //! Lets a lower service tell the higher ones what happened, without importing them.
 
-use parking_lot::RwLock;
+use parking_lot::RecursiveRwLock;
 
 type Listener<E> = Box<dyn Fn(&E) + Send + Sync>;
 
 /// Listeners are added at start-up and called in line, so they must not block.
-pub struct Listeners<E>(RwLock<Vec<Listener<E>>>);
+pub struct Listeners<E>(RecursiveRwLock<Vec<Listener<E>>>);
 
 impl<E> Default for Listeners<E> {
     fn default() -> Self {
-        Self(RwLock::default())
+        Self(RecursiveRwLock::default())
     }
 }
 
@@ -19,6 +19,6 @@ impl<E> Listeners<E> {
     }
 
     pub fn tell(&self, event: &E) {
-        self.0.read_recursive().iter().for_each(|listener| listener(event));
+        self.0.read().iter().for_each(|listener| listener(event));
     }
 }

@@ -207,7 +207,7 @@ impl Log {
                 self.write(Arc::new(task), before.events).await?
             } else {
                 // Without a write, nothing has shown the guess to be right.
-                Some(before).filter(|_| !is_guess)
+                (!is_guess).then_some(before)
             };
             if let Some(task) = task {
                 let found = effects

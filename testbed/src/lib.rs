@@ -28,7 +28,8 @@ pub use self::{
 /// A free port from below the range that outgoing connections use, so it stays free while its server restarts.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(rand::random::<u16>().into()));
-    let ports = std::iter::repeat_with(|| 10_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 20_000) as u16);
+    // Browsers and Node.js refuse port 10080.
+    let ports = std::iter::repeat_with(|| 10_100 + (NEXT.fetch_add(1, Ordering::Relaxed) % 20_000) as u16);
     ports.take(20_000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
 }
 
