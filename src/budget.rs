@@ -19,6 +19,10 @@ use crate::model::{Code, Error, UserId};
 
 /// What is no larger than this may use the spare room.
 pub const SMALL_BYTES: usize = 64 << 10;
+/// What is read from the store for a client is in memory about this many times: as stored, as parsed, and as sent.
+pub const ANSWER_COPIES: usize = 3;
+/// Other users make room too, of which a share has no news.
+const RECHECK: Duration = Duration::from_millis(100);
 /// With the spare room, a user may hold this many times what is free.
 const SPARE_FACTOR: usize = 4;
 const RETRY_AFTER_MS: u32 = 1000;
@@ -26,7 +30,7 @@ const RETRY_AFTER_MS: u32 = 1000;
 /// Each has a budget of its own, so that none can block what would empty another.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Pool {
-    /// What waits for a user's sockets and remote agents to take it.
+    /// What waits for a user's sockets, requests and remote agents to take it.
     Unread,
     /// Small commands, while they are read and carried out.
     Commands,
@@ -156,6 +160,15 @@ impl Charge {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Waits until the user is within its share, unless `bytes` is small, and then counts them though they may not fit.
+    pub async fn grow_when_free(&mut self, bytes: usize) {
+        while bytes > ANSWER_COPIES * SMALL_BYTES && !self.share.has_room(self.pool, 0) {
+            self.share.wait(RECHECK).await;
+        }
+        // No user may take the room of the others.
+        self.resize(bytes.min(self.share.most(self.pool) + 1));
     }
 
     pub fn resize(&mut self, bytes: usize) {

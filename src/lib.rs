@@ -12,6 +12,7 @@ pub mod cluster;
 mod decision;
 mod directory;
 pub mod embedding;
+mod files;
 mod mesh;
 pub mod model;
 mod monitor;

@@ -10,6 +10,7 @@ use crate::{
     budget::Budget,
     decision::Decision,
     directory::{Directory, Entry, LocalConnection, Presence},
+    files::Files,
     mesh::Mesh,
     model::{
         AgentId, Code, DECISION_AGENT, Error, Result,
@@ -31,6 +32,7 @@ pub struct Services {
     pub mesh: Arc<Mesh>,
     pub directory: Arc<Directory>,
     pub budget: Arc<Budget>,
+    pub files: Arc<Files>,
     pub messaging: Arc<Messaging>,
     pub tasks: Arc<Tasks>,
     pub decision: Arc<Decision>,

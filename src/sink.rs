@@ -25,6 +25,11 @@ pub trait Sink: Send + Sync {
     /// How many more bytes it takes of what could as well wait in the store. One frame may go past it.
     fn credit(&self) -> usize;
 
+    /// The largest frame that its reader takes, if that has said so. Whoever sends a task's frames keeps to it.
+    fn max_frame_bytes(&self) -> Option<usize> {
+        None
+    }
+
     /// Whether it has passed on all that it was given.
     fn is_drained(&self) -> bool;
 

@@ -46,10 +46,7 @@ async fn a_task_is_started_on_one_node_streamed_from_a_second_and_cancelled_from
     worker.call(chunk(&given, "two")).await;
 
     let mut stream = events(rpc_request(&bed.nodes[1], "w", TOKEN, "SubscribeToTask", id.clone())).await;
-    assert_eq!(
-        stream.next().await.unwrap()["task"]["artifacts"][0]["parts"],
-        json!([{"text": "one"}, {"text": "two"}])
-    );
+    assert_eq!(stream.next().await.unwrap()["task"]["artifacts"][0]["parts"], json!([{"text": "onetwo"}]));
     worker.call(with(chunk(&given, "three"), json!({"metadata": {"pct": 50}}))).await;
     assert_eq!(rpc(&bed.nodes[2], "w", "CancelTask", id).await["status"]["state"], "TASK_STATE_CANCELED");
     let rest: Vec<_> = stream.collect().await;

@@ -103,7 +103,7 @@ async fn a_wrong_setting_or_a_missing_service_gets_one_line_with_no_password() {
         .await
         .unwrap()
         .collection("a2a_meta")
-        .insert_one(doc! {"_id": "format", "version": 2})
+        .insert_one(doc! {"_id": "format", "version": 3})
         .await
         .unwrap();
     let serve = || router().args("serve").env("A2A_LISTEN", "127.0.0.1:0").env("A2A_DATA_DIR", "data");
@@ -121,7 +121,7 @@ async fn a_wrong_setting_or_a_missing_service_gets_one_line_with_no_password() {
         (serve().env("MONGODB_URI", "mongo://u:hunter2@127.0.0.1"), "MONGODB_URI"),
         (serve().env("MONGODB_URI", format!("mongodb://u:hunter2@127.0.0.1:{closed}")), "Connection refused"),
         (serve().env("MONGODB_URI", format!("mongodb://u:hunter2@127.0.0.1:{}", mongo.port)), "Authentication failed"),
-        (stored().env("MONGODB_DB", &newer), "format 2"),
+        (stored().env("MONGODB_DB", &newer), "format 3"),
         (stored().env("REDIS_URL", "redis://:hunter2@127.0.0.1:port"), "REDIS_URL"),
         (stored().env("REDIS_URL", format!("redis://:hunter2@127.0.0.1:{closed}")), "Connection refused"),
         (stored().env("REDIS_URL", format!("redis://:hunter2@127.0.0.1:{}", redis.port)), "cannot use Redis"),

@@ -54,7 +54,10 @@ fn add_service(bed: &Bed, id: &str, spec: Value) -> reqwest::RequestBuilder {
 
 #[tokio::test]
 async fn a_webhook_is_retried_and_outlives_its_node() {
-    let (mut bed, (receiver, port)) = (Bed::start(2, "--outbound-allow 127.0.0.1").await, receiver("127.0.0.1").await);
+    let (mut bed, (receiver, port)) = (
+        Bed::start(2, &format!("--outbound-allow 127.0.0.1 --secret-key {}", "k".repeat(32))).await,
+        receiver("127.0.0.1").await,
+    );
     let mut worker = bed.agent(1, "w").await;
     let hook = json!({"url": format!("http://127.0.0.1:{port}/hook"), "token": "t", "authentication": {"scheme": "Bearer", "credentials": "c"}});
     let mut request = at_once("work");

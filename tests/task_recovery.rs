@@ -1,6 +1,10 @@
 //! Tasks outlive sockets and nodes.
 
-use crate::{harness::*, tasks::chunk};
+use crate::{
+    a2a::{message, rpc},
+    harness::*,
+    tasks::chunk,
+};
 
 #[tokio::test]
 async fn a_returning_agent_keeps_what_it_is_running_and_gets_the_rest_again() {
@@ -177,7 +181,7 @@ async fn a_take_that_lands_after_its_node_gave_it_up_is_still_delivered() {
     // The same write under another id, of which the node has heard nothing.
     let tasks = bed.db.collection::<mongodb::bson::Document>("a2a_tasks");
     let mut late = tasks.find_one(mongodb::bson::doc! {}).await.unwrap().unwrap();
-    for field in ["_id", "json", "brief"] {
+    for field in ["_id", "header"] {
         late.insert(field, late.get_str(field).unwrap().replace(&id, "late"));
     }
     tasks.insert_one(late).await.unwrap();
@@ -200,4 +204,37 @@ async fn a_replica_that_resumes_an_old_attempt_is_given_the_task_anew() {
     first.start_with(pool, &[&given["taskId"]]).await;
     first.refused(about(FINISH, &given, json!({"attempt": 1})), "stale_attempt").await;
     assert_has(&first.next(START).await, json!({"taskId": given["taskId"], "attempt": 3}));
+}
+
+#[tokio::test]
+async fn a_blocking_call_is_known_on_every_node_as_soon_as_its_agent_has_it() {
+    let bed = Bed::start(3, "").await;
+    let (mut worker, mut colleague) = (bed.agent(1, "worker").await, bed.peer(2).await);
+    for number in 0..20 {
+        let work = async {
+            let given = worker.next(START).await;
+            let through = if number % 2 == 0 { &mut colleague } else { &mut worker };
+            through.call(about(FINISH, &given, json!({"result": "done"}))).await;
+            given
+        };
+        let (answer, given) = tokio::join!(rpc(&bed.nodes[0], "worker", "SendMessage", message("work")), work);
+        assert_has(&answer["task"], json!({"id": given["taskId"], "status": {"state": "TASK_STATE_COMPLETED"}}));
+        assert_eq!(rpc(&bed.nodes[2], "worker", "GetTask", json!({"id": given["taskId"]})).await, answer["task"]);
+    }
+}
+
+#[tokio::test]
+async fn a_blocking_call_outlives_the_node_that_has_just_handed_it_over() {
+    let mut bed = Bed::start(2, "").await;
+    let (mut worker, mut doomed) = (bed.agent(1, "worker").await, bed.nodes.remove(1));
+    let work = async {
+        let given = worker.next(START).await;
+        doomed.kill();
+        let mut worker = bed.agent(0, "worker").await;
+        let again = worker.next(START).await;
+        assert_has(&again, json!({"taskId": given["taskId"], "attempt": 2}));
+        worker.call(about(FINISH, &again, json!({"attempt": 2}))).await;
+    };
+    let (answer, ()) = tokio::join!(rpc(&bed.nodes[0], "worker", "SendMessage", message("work")), work);
+    assert_eq!(answer["task"]["status"]["state"], "TASK_STATE_COMPLETED");
 }

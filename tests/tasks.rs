@@ -24,8 +24,8 @@ async fn a_watcher_on_a_third_node_gets_a_snapshot_and_then_every_event_once() {
     }
     worker.call(about(FINISH, &given, json!({}))).await;
 
-    let parts = watching["task"]["artifacts"][0]["parts"].as_array().cloned().unwrap_or_default();
-    let mut seen: Vec<_> = parts.iter().map(|part| part["text"].clone()).collect();
+    let joined = watching["task"]["artifacts"][0]["parts"][0]["text"].as_str().unwrap_or_default();
+    let mut seen: Vec<_> = joined.split_inclusive(' ').map(Value::from).collect();
     for event in watching["event"].as_u64().unwrap() + 1..=603 {
         let update = watcher.next(UPDATE).await;
         assert_eq!(update["event"], event);

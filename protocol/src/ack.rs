@@ -104,6 +104,9 @@ pub struct Watching {
     pub task: Task,
     /// The last event that the snapshot includes.
     pub event: u64,
+    /// Where all of the snapshot is, if `task` has only its ids and state for being too large.
+    #[serde(rename = "taskUrl", default, skip_serializing_if = "Option::is_none")]
+    pub task_url: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

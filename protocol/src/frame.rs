@@ -155,6 +155,8 @@ pub struct TaskStart {
     pub checkpoint: Option<Json>,
     pub caller: Caller,
     pub suggestions: Option<Vec<Candidate>>,
+    /// The whole frame, when it is too large for the socket's `maxFrameBytes` and this one has only its ids.
+    pub frame_url: Option<String>,
     pub traceparent: Option<String>,
 }
 
@@ -204,6 +206,8 @@ pub struct TaskEvent {
     pub last_chunk: Option<bool>,
     pub metadata: Option<Json>,
     pub discarded_artifacts: Option<Vec<String>>,
+    /// As in [`TaskStart`].
+    pub frame_url: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -214,7 +218,11 @@ pub struct TaskResult {
     pub about: About,
     pub state: TaskState,
     pub result: Option<Json>,
+    /// Stands for a `result` that is too large for the socket's `maxFrameBytes`: its text, or else its JSON.
+    pub result_url: Option<String>,
     pub error: Option<String>,
     pub artifacts: Option<Vec<Artifact>>,
+    /// As in [`TaskStart`].
+    pub frame_url: Option<String>,
     pub traceparent: Option<String>,
 }

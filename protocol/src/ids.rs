@@ -108,6 +108,12 @@ impl TaskId {
     pub fn generate() -> Self {
         Self(Uuid::now_v7().to_string().into())
     }
+
+    /// `None` unless it is one that [`Self::generate`] could have made.
+    pub fn made_at(&self) -> Option<super::Timestamp> {
+        let (seconds, nanos) = Uuid::try_parse(&self.0).ok()?.get_timestamp()?.to_unix();
+        Some(super::Timestamp(seconds as i64 * 1000 + i64::from(nanos / 1_000_000)))
+    }
 }
 
 /// A context that the router makes ends in a digest of its user, so its ownership needs no record.

@@ -170,10 +170,10 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str, within: &str) -> Result<T> {
         let fault = error.to_string();
         let fault = excerpt(fault.rsplit_once(" at line ").map_or(&*fault, |(fault, _)| fault), 300);
         let plain = [
-            ("u32", "a whole number"),
+            ("u32", "a whole number from 0 to 4294967295"),
             ("u64", "a whole number"),
             ("usize", "a whole number"),
-            ("a nonzero u32", "a whole number above 0"),
+            ("a nonzero u32", "a whole number from 1 to 4294967295"),
         ];
         let fault = match fault.rsplit_once("expected ") {
             Some((start, kind)) if kind.starts_with("struct ") => format!("{start}expected an object"),

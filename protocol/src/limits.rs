@@ -37,6 +37,12 @@ pub const TASK_WAIT: Duration = Duration::from_hours(7 * 24);
 pub const IDEMPOTENCY_KEY_LIFE: Duration = Duration::from_hours(24);
 pub const HANDSHAKE: Duration = Duration::from_secs(10);
 
+pub const FILE_BYTES: u64 = 5 << 30;
+/// How many files one user may have uploaded at a time.
+pub const USER_FILES: u64 = 100_000;
+/// The least that a socket may state as its `maxFrameBytes`.
+pub const LEAST_MAX_FRAME_BYTES: usize = 64 << 10;
+
 pub const TOOLS_BYTES: usize = 4 * MIB;
 pub const SKILL_BYTES: usize = 10 * MIB;
 pub const SKILL_UNPACKED_BYTES: usize = 100 * MIB;

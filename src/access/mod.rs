@@ -33,11 +33,11 @@ pub use quotas::{HIGHEST_RATE, Override, Overrides, Quotas};
 pub use rules::{RuleSet, Rules};
 pub use stored_bytes::{Reservation, StoredBytes};
 pub use target::{Action, Protected, Target};
-use vault::Vault;
+pub use vault::Vault;
 
 use crate::{
     mesh::Mesh,
-    model::{Code, Error, Result, UserId, audit::AuditEvent, catalog::Kind, task::TaskRecord, user::Identity},
+    model::{Code, Error, Result, UserId, audit::AuditEvent, catalog::Kind, task::TaskHeader, user::Identity},
     queue::Listeners,
     store::Store,
 };
@@ -151,11 +151,11 @@ impl Access {
     }
 
     /// Another user's task looks like a missing one.
-    pub fn check_task(&self, who: &Identity, task: &TaskRecord) -> Result<()> {
+    pub fn check_task(&self, who: &Identity, task: &TaskHeader) -> Result<()> {
         if self.may_read(Some(who), [&task.caller, &task.owner]) { Ok(()) } else { Err(self.deny_task(who, task)) }
     }
 
-    pub fn deny_task(&self, who: &Identity, task: &TaskRecord) -> Error {
+    pub fn deny_task(&self, who: &Identity, task: &TaskHeader) -> Error {
         let audit_event = AuditEvent {
             task_id: Some(task.id.clone()),
             ..AuditEvent::new("task.read").by(who).on(Kind::Agent, task.agent.id.as_str())

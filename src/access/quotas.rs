@@ -34,6 +34,7 @@ pub struct Quotas {
     pub agents: usize,
     /// Of profiles, services and skills.
     pub bytes: usize,
+    pub file_bytes: u64,
 }
 
 #[skip_serializing_none]
@@ -44,6 +45,7 @@ pub struct Override {
     pub calls_per_s: Option<f64>,
     pub agents: Option<usize>,
     pub bytes: Option<usize>,
+    pub file_bytes: Option<u64>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -72,6 +74,7 @@ impl Overrides {
             calls_per_s: own.calls_per_s.unwrap_or(usual.calls_per_s),
             agents: own.agents.unwrap_or(usual.agents),
             bytes: own.bytes.unwrap_or(usual.bytes),
+            file_bytes: own.file_bytes.unwrap_or(usual.file_bytes),
         }
     }
 

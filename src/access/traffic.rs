@@ -19,6 +19,11 @@ impl Access {
         self.rules.read().quotas.of(user, self.settings.quotas)
     }
 
+    /// How many bytes a user's files may take.
+    pub fn file_quota(&self, user: &UserId) -> u64 {
+        self.quotas_of(user).file_bytes
+    }
+
     /// Rises whenever the rules change. What was decided under an older version must be decided again.
     pub fn rules_version(&self) -> u64 {
         self.rules_version.load(std::sync::atomic::Ordering::Acquire)

@@ -2,6 +2,7 @@
 
 use crate::{
     access::inspection::{Content, Visit},
+    files,
     model::{
         DECISION_ADDRESS, DECISION_AGENT, Error, IdempotencyKey, Result, TopicName,
         command::{Direct, Resource, ResourceDeliver, TopicPublish},
@@ -121,6 +122,15 @@ impl<'a> Body<'a> {
             Self::Text { text, data: Some(data) } => [r#""text":"#, text, r#","data":"#, data, "}"],
             Self::Text { text, data: None } => [r#""text":"#, text, "", "", "}"],
             Self::Resource(resource) => [r#""resource":"#, resource, "", "", "}"],
+        }
+    }
+
+    /// Whether it has a file's URL. That is noted in the store before it is sent, so it cannot go out at once.
+    #[inline]
+    pub fn names_a_file(self) -> bool {
+        match self {
+            Self::Text { text, data } => files::is_named_in(text) || data.is_some_and(files::is_named_in),
+            Self::Resource(resource) => files::is_named_in(resource),
         }
     }
 

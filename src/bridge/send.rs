@@ -7,6 +7,7 @@ use super::{
     ledger::{Extra, Ledger, Outgoing, Preview, Publication},
     mailbox::{Mailboxes, Post},
     message::{Destination, Message, OwnedBody},
+    message_ids::MessageIds,
     outcomes,
     sender::Sender,
     subscriptions::Subscriptions,
@@ -15,12 +16,14 @@ use crate::{
     access::{Access, Action, Recipient, Verdict},
     decision::Decision,
     directory::{Directory, Presence},
+    files::{Files, MessageUse},
     mesh::{Mesh, Method, PeerEvent},
     model::{
-        Address, AgentId, Code, Error, Result, TopicName,
+        Address, AgentId, Code, Error, Result, TopicName, UserId,
         ack::Sent,
         excerpt,
         live::{FrameOpening, MessageFrame, MessageKind},
+        message::MessageNumber,
         user::Identity,
     },
     monitor::Monitor,
@@ -37,6 +40,7 @@ pub struct Messaging {
     pub(super) decision: Arc<Decision>,
     mesh: Arc<Mesh>,
     directory: Arc<Directory>,
+    files: Arc<Files>,
     ledger: Ledger,
 }
 
@@ -70,11 +74,13 @@ impl Messaging {
         monitor: Arc<Monitor>,
         decision: Arc<Decision>,
         mailboxes: Arc<Mailboxes>,
+        files: Arc<Files>,
     ) -> Arc<Self> {
         let subscriptions = Subscriptions::new(mesh.clone(), &directory, access.clone());
         Deliveries::serve(mesh.clone(), directory.clone(), access.clone(), subscriptions.clone());
         let ledger = Ledger::new(mesh.clone(), monitor.clone());
-        let messaging = Arc::new(Self { mailboxes, subscriptions, access, monitor, decision, mesh, directory, ledger });
+        let messaging =
+            Arc::new(Self { mailboxes, subscriptions, access, monitor, decision, mesh, directory, files, ledger });
         let this = messaging.clone();
         messaging
             .mesh
@@ -95,7 +101,7 @@ impl Messaging {
     }
 
     /// Sends messages of one kind at once, and returns those that it could not. The others are answered through the
-    /// sender's sink, by the `id` of their commands.
+    /// sender's sink, by the `id` of their commands. One that names a file needs [`Self::send`].
     pub fn try_send<'a>(&self, sender: &Arc<Sender>, messages: &'a [Message<'a>]) -> Vec<(usize, Unsent)> {
         let (mut admitted, mut unsent, mut index) = (Vec::with_capacity(messages.len()), Vec::new(), 0);
         let mut admission = self.access.admission(&sender.permits);
@@ -127,11 +133,12 @@ impl Messaging {
     }
 
     /// Sends any message. Those to one recipient keep the order in which these futures are first polled, unless a
-    /// classifier inspects them. `accept` gets the `ack` of one that is not live.
+    /// classifier inspects them or they name a file. `accept` gets the `ack` of one that is not live.
     pub async fn send(&self, sender: &Arc<Sender>, message: Message<'_>, accept: impl FnOnce(Sent)) -> Result<()> {
+        let names_a_file = message.body.names_a_file();
         if message.is_durable || message.to.is_decision_agent() {
             self.access.charge_call(sender.who())?;
-        } else {
+        } else if !names_a_file {
             match self.try_send(sender, &[message]).pop() {
                 None => return Ok(()),
                 Some((_, Unsent::Refused(error))) => return Err(error),
@@ -142,7 +149,7 @@ impl Messaging {
             return Box::pin(self.ask_decision_agent(sender, message)).await;
         }
         if message.is_durable {
-            return self.send_durable(sender, message, accept).await;
+            return self.send_durable(sender, message, names_a_file, accept).await;
         }
         let (route, mut body) = (self.route(sender, message.to)?, OwnedBody::of(message.body)?);
         let subscribers = match route {
@@ -150,6 +157,16 @@ impl Messaging {
             Route::Agent(_) => Vec::new(),
         };
         self.access.admit(&sender.permits, route.recipient(), true, &subscribers, &mut body).await?;
+        if names_a_file {
+            // Each such message costs writes to the store, as a durable one does.
+            self.access.charge_call(sender.who())?;
+            // A topic's subscribers are not known here, and read the file by its URL.
+            let recipient = match &route {
+                Route::Agent(to) => &to.profile.owner,
+                Route::Topic(_) => &sender.who().user,
+            };
+            self.keep_files(sender, recipient, None, &body).await?;
+        }
         self.send_live(sender, &[(route, &[Message { body: body.as_body(), ..message }])]);
         Ok(())
     }
@@ -199,7 +216,13 @@ impl Messaging {
         agents
     }
 
-    async fn send_durable(&self, sender: &Sender, message: Message<'_>, accept: impl FnOnce(Sent)) -> Result<()> {
+    async fn send_durable(
+        &self,
+        sender: &Sender,
+        message: Message<'_>,
+        names_a_file: bool,
+        accept: impl FnOnce(Sent),
+    ) -> Result<()> {
         let to = match message.to {
             Destination::Agent(id) => self.directory.find(sender.who(), Action::Call, id)?.profile,
             Destination::Address(address) => self.presence_at(address)?.profile.clone(),
@@ -223,8 +246,17 @@ impl Messaging {
             key: message.key.cloned(),
         };
         let preview = self.monitor.has_room_in_chat().then(|| body.as_body().preview());
-        drop((content, body));
+        drop(content);
+        // The recipient may get it before its number is known here, so its files are first kept as a live one's are.
+        let with_files = names_a_file.then_some(body);
+        if let Some(body) = &with_files {
+            self.keep_files(sender, &to.owner, None, body).await?;
+        }
         let posted = self.mailboxes.post(post).await?;
+        if let Some(body) = &with_files {
+            let number = MessageIds::parse(&posted.id)?.number;
+            self.keep_files(sender, &to.owner, Some(number), body).await?;
+        }
         if !posted.duplicate {
             METRICS.messages.inc();
             preview
@@ -235,6 +267,19 @@ impl Messaging {
         // A command of another kind must not overtake it.
         posted.offered.await;
         Ok(())
+    }
+
+    /// Keeps the files that a message names, and lets its recipient's user read them.
+    async fn keep_files(
+        &self,
+        sender: &Sender,
+        recipient: &UserId,
+        number: Option<MessageNumber>,
+        body: &OwnedBody,
+    ) -> Result<()> {
+        let message = MessageUse { sender: sender.who().user.clone(), recipient: recipient.clone(), number };
+        let content = body.as_body().pieces();
+        Box::pin(self.files.attach_to_message(&message, &content)).await
     }
 
     fn send_live(&self, sender: &Arc<Sender>, admitted: &[(Route, &[Message])]) {

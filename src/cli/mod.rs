@@ -3,6 +3,8 @@
 mod admin;
 mod advise;
 mod agents;
+mod answer;
+mod attach;
 mod audit;
 mod connect;
 mod demo;
@@ -10,7 +12,9 @@ mod dev;
 mod health;
 mod inspection;
 mod model;
+mod output;
 mod policy;
+mod progress;
 mod quota;
 mod registry;
 mod remote;

@@ -35,6 +35,9 @@ enum Action {
         /// Bytes of profiles, services and skills
         #[arg(long)]
         bytes: Option<usize>,
+        /// Bytes of uploaded files
+        #[arg(long)]
+        file_bytes: Option<u64>,
     },
     /// Limits the messages and tasks that an agent gets, from all callers together
     Agent {
@@ -52,8 +55,8 @@ impl Quota {
     pub async fn run(self) -> anyhow::Result<()> {
         let admin = self.place.open().await?;
         match self.action {
-            Action::User { id, messages_per_s, calls_per_s, agents, bytes } => {
-                let own = Override { messages_per_s, calls_per_s, agents, bytes };
+            Action::User { id, messages_per_s, calls_per_s, agents, bytes, file_bytes } => {
+                let own = Override { messages_per_s, calls_per_s, agents, bytes, file_bytes };
                 let own = Some(own).filter(|own| *own != Override::default());
                 if admin.user(&id).await?.is_none() {
                     eprintln!("warning: no user `{id}` is stored, which is right only for an issuer's user");
@@ -74,11 +77,20 @@ impl Quota {
             Action::List => {
                 let Overrides { users, agents } = Overrides::parse(&RuleSet::Quotas.read(&*admin.store).await?)?;
                 let users = users.iter().map(|(id, own)| {
-                    json!({"user": id, "messages/s": own.messages_per_s, "calls/s": own.calls_per_s, "agents": own.agents, "bytes": own.bytes})
+                    json!({"user": id, "messages/s": own.messages_per_s, "calls/s": own.calls_per_s, "agents": own.agents, "bytes": own.bytes, "file bytes": own.file_bytes})
                 });
                 let agents = agents.iter().map(|(id, rate)| json!({"agent": id, "messages and tasks/s": rate}));
                 admin.list(
-                    &["user", "agent", "messages/s", "calls/s", "agents", "bytes", "messages and tasks/s"],
+                    &[
+                        "user",
+                        "agent",
+                        "messages/s",
+                        "calls/s",
+                        "agents",
+                        "bytes",
+                        "file bytes",
+                        "messages and tasks/s",
+                    ],
                     users.chain(agents),
                 );
                 Ok(())

@@ -1,11 +1,14 @@
 //! `a2a-router task`.
 
+use std::path::PathBuf;
+
 use a2a_router_client::Client;
 use clap::{Args, Subcommand};
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 
 use super::{
+    output::Output,
     remote::{Router, print_table},
     send::print_events,
 };
@@ -25,7 +28,12 @@ pub struct Task {
 #[derive(Subcommand)]
 enum Action {
     /// Prints what a task has come to so far
-    Get { id: String },
+    Get {
+        id: String,
+        /// Saves its files, texts and data in this folder
+        #[arg(long, value_name = "DIR")]
+        output: Option<PathBuf>,
+    },
     /// Lists your latest tasks with an agent
     List {
         agent: String,
@@ -49,8 +57,12 @@ impl Task {
             Action::List { agent, context, limit } => {
                 return list(&router, agent, json!({"contextId": context, "pageSize": limit})).await;
             }
-            Action::Get { id } | Action::Watch { id } => (id, "a2a.task.watch"),
+            Action::Get { id, .. } | Action::Watch { id } => (id, "a2a.task.watch"),
             Action::Cancel { id } => (id, "a2a.task.cancel"),
+        };
+        let output = match &action {
+            Action::Get { output: Some(folder), .. } => Some(Output::open(&router, folder)?),
+            _ => None,
         };
         // Unlike A2A, the socket finds a task by its id alone.
         let ack =
@@ -69,7 +81,7 @@ impl Task {
             Some(events) => events,
             None => stream::iter([remote.call(Operation::Get, json!({"id": id})).await.map(StreamEvent::Task)]).boxed(),
         };
-        print_events(events, agent, router.json, true).await
+        print_events(events, agent, router.json, true, output).await
     }
 }
 

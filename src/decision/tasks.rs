@@ -46,16 +46,7 @@ impl Decision {
         let started = tasks.start(NewTask { durable: true, timeout_ms: Some(TIMEOUT_MS), ..new });
         async move {
             let started = started.await?;
-            let (id, by) = (
-                started.task.id.clone(),
-                Reporter {
-                    agent: started.task.agent.clone(),
-                    address: None,
-                    attempt: None,
-                    sequence: None,
-                    metadata: None,
-                },
-            );
+            let (id, by) = (started.task.id.clone(), Reporter::new(started.task.agent.clone()));
             tokio::spawn(crate::telemetry::within(started.task.traceparent.clone(), async move {
                 let report = match this.advise(&asker, project, None).await {
                     Err(error) => Report::Finish(Err(error.message)),

@@ -36,7 +36,7 @@ pub struct LocalConnection {
     pub sink: Arc<dyn Sink>,
     /// Its user.
     pub who: Arc<Identity>,
-    /// The tasks that the agent was working on when it registered, less those that turn out to be of an old attempt.
+    /// The tasks that the agent was working on when it registered, until its dispatcher takes them up.
     pub running: Mutex<BTreeSet<TaskId>>,
 }
 

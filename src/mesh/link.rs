@@ -17,6 +17,8 @@ pub const FORMAT: u8 = 2;
 const HEADER_BYTES: usize = 48;
 const BATCH_BYTES: usize = 256 << 10;
 const PRESSING_BYTES: u64 = 16 << 10;
+/// Up to this much is confirmed only with the next tick, or by a batch that leaves anyway.
+const UNREPORTED_BYTES: u64 = 16 << 10;
 const HEARTBEAT: Duration = Duration::from_millis(400);
 /// How long a peer may be silent, while the bus works, before it counts as dead.
 pub const SILENCE: Duration = Duration::from_secs(4);
@@ -168,7 +170,8 @@ impl Link {
             return arrival;
         }
         arrival.began = !mem::replace(&mut self.up, true);
-        self.owes_batch |= !header.up || !payload.is_empty();
+        let unreported = self.received - self.reported + payload.len() as u64;
+        self.owes_batch |= !header.up || unreported > UNREPORTED_BYTES;
         (self.since_heard, self.silence) = (Duration::ZERO, Duration::ZERO);
 
         if header.received > self.confirmed {
@@ -202,7 +205,8 @@ impl Link {
         } else {
             self.since_progress += elapsed;
         }
-        self.owes_batch |= self.since_sent >= HEARTBEAT || self.since_progress > elapsed;
+        self.owes_batch |=
+            self.received > self.reported || self.since_sent >= HEARTBEAT || self.since_progress > elapsed;
         let lost = self.silence >= SILENCE || self.since_heard.max(self.since_progress) >= bus_timeout;
         self.up && lost && self.give_up()
     }

@@ -31,9 +31,12 @@ pub enum Method {
     /// Only asks for an answer, which shows that all before it has been handled.
     Barrier = 18,
     Dropped = 19,
+    /// The latest chunks of a task's stream.
+    Chunks = 20,
+    CloseStream = 21,
 }
 
-pub const METHODS: usize = 20;
+pub const METHODS: usize = 22;
 
 #[derive(Debug, PartialEq)]
 pub struct Record {

@@ -7,6 +7,7 @@ pub mod archive;
 pub mod audit;
 pub mod catalog;
 pub mod credentials;
+pub mod file;
 pub mod json;
 pub mod message;
 pub mod query;

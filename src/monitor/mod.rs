@@ -208,16 +208,16 @@ impl Monitor {
     }
 
     /// Shows each message to a task, and each end of one, whichever edge or maintenance job it came from.
-    fn note_commit(&self, Commit { task, after }: &Commit) {
+    fn note_commit(&self, commit: &Commit) {
+        let task = &commit.task;
         let (agent, requester) = (Some(&task.agent.id), task.requester.as_ref().map(|requester| &requester.agent));
-        let new = || task.tail.iter().filter(|event| event.number > *after);
-        for event in new() {
+        for event in commit.events() {
             let (kind, ends, parts): (_, _, &[Part]) = match (&event.kind, event.status()) {
                 (EventKind::Asked { message, .. }, _) => {
                     (ChatKind::Task, [requester.map(|key| &key.id), agent], &message.parts)
                 }
                 (_, Some(status)) if status.state.is_terminal() || status.state.is_paused() => {
-                    let made = new().rev().find_map(|event| match &event.kind {
+                    let made = commit.events().rev().find_map(|event| match &event.kind {
                         EventKind::Artifact { artifact, .. } => Some(&artifact.parts[..]),
                         _ => None,
                     });

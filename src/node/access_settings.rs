@@ -35,6 +35,9 @@ pub struct AccessOptions {
     /// Bytes of profiles, services and skills, for each user
     #[arg(long, env = "A2A_QUOTA_BYTES", default_value = "134217728")]
     quota_bytes: usize,
+    /// Bytes of uploaded files, for each user
+    #[arg(long, env = "A2A_QUOTA_FILE_BYTES", default_value = "10737418240")]
+    quota_file_bytes: u64,
     /// Encrypts outbound credentials. With several, and commas between, the first encrypts [default: with SQLite, secret.key in the data folder]
     #[arg(long, env = "A2A_SECRET_KEY", hide_env_values = true)]
     secret_key: Option<String>,
@@ -74,6 +77,7 @@ impl AccessOptions {
                 calls_per_s: self.quota_calls_per_s,
                 agents: self.quota_agents,
                 bytes: self.quota_bytes,
+                file_bytes: self.quota_file_bytes,
             },
             audit: AuditSettings { enabled: self.audit, retention: self.audit_retention, period: self.audit_period },
             secret_keys: self.secret_keys(key_folder)?,

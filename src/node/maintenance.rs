@@ -11,6 +11,7 @@ use crate::{
     model::Timestamp,
     queue::{AbsenceTimer, every},
     store::Store,
+    tasks::Sweep,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -24,6 +25,7 @@ pub fn start(api: &Arc<Api>, store: &Arc<dyn Store>, settings: &super::Settings)
     background::spawn("stranded tasks", move_stranded_tasks(rounds(SECOND)));
     background::spawn("ephemeral agents", remove_ephemeral_agents(rounds(SECOND), ephemeral_life));
     background::spawn("stranded mail", find_stranded_mail(rounds(5 * SECOND)));
+    background::spawn("due files", expire_files(rounds(SECOND)));
     background::spawn("retention", purge(rounds(purge_period)));
     background::spawn("registry refresh", refresh(rounds(refresh_interval.min(SECOND)), refresh_interval));
 }
@@ -36,10 +38,10 @@ async fn time_out_tasks(mut rounds: Rounds) {
 }
 
 async fn move_stranded_tasks(mut rounds: Rounds) {
-    let mut stranded = AbsenceTimer::default();
+    let mut sweep = Sweep::default();
     loop {
         let elapsed = rounds.next().await;
-        report(rounds.api.services.tasks.sweep(&mut stranded, elapsed).await);
+        report(rounds.api.services.tasks.sweep(&mut sweep, elapsed).await);
     }
 }
 
@@ -62,12 +64,24 @@ async fn find_stranded_mail(mut rounds: Rounds) {
     }
 }
 
+async fn expire_files(mut rounds: Rounds) {
+    loop {
+        rounds.next().await;
+        let mut outcome = Ok(true);
+        while outcome == Ok(true) {
+            outcome = rounds.api.services.files.expire().await;
+        }
+        report(outcome);
+    }
+}
+
 async fn purge(mut rounds: Rounds) {
     loop {
         rounds.next().await;
         let services = &rounds.api.services;
         report(services.messaging.mailboxes.expire().await);
         report(rounds.store.purge(Timestamp::now()).await);
+        report(rounds.store.purge_segments(Timestamp::now()).await);
         report(services.access.audit.expire().await);
     }
 }

@@ -29,6 +29,7 @@ use crate::{
     cluster::{Cluster, MemoryCluster, RedisCluster},
     decision::{Decision, Election},
     directory::Directory,
+    files::{self, Bucket, FileSettings, Files},
     mesh::Mesh,
     model::NodeId,
     monitor::Monitor,
@@ -36,8 +37,8 @@ use crate::{
     registry::Registry,
     relay::RelayHost,
     services::Services,
-    store::Store,
-    tasks::{TaskSettings, Tasks},
+    store::{Heartbeat, Store},
+    tasks::{self, TaskSettings, Tasks},
 };
 
 /// Files for Redis, the store and plain HTTP requests, which sockets must not use up.
@@ -64,7 +65,7 @@ impl Node {
     /// Checks the settings, reaches the services and listens. The node refuses clients until it is [`Self::run`].
     pub async fn open(mut settings: Settings, mode: Mode) -> anyhow::Result<Self> {
         if mode == Mode::Dev {
-            (settings.redis_url, settings.store.mongodb_uri) = (None, None);
+            (settings.redis_url, settings.store.mongodb_uri, settings.files_url) = (None, None, None);
             if !settings.listen.ip().is_loopback() {
                 bail!("`dev` has a well-known admin token, so A2A_LISTEN must be a loopback address; use `serve`");
             }
@@ -82,14 +83,18 @@ impl Node {
         let (address, store) = (listener.local_addr()?, settings.store.open().await?);
         let host = gethostname::gethostname().display().to_string();
         let name = settings.name(address.port());
-        let services = wire(&settings, mode, me, &name, &cluster, &store).await?;
+        let api_settings = api_settings(&settings, mode, address)?;
+        let services = wire(&settings, &api_settings, mode, me, &name, &cluster, &store).await?;
+        let name = format!("{name} ({address} on {host})");
+        let beat = Heartbeat { node: me, name: name.clone(), joined: false, hears: false };
+        tasks::upgrade(&store, &services.access.vault, beat).await?;
         services.access.open().await?;
         services.directory.open().await?;
         services.registry.open().await?;
         services.mesh.start().await?;
         model.into_iter().for_each(|source| services.decision.use_model(source));
         let relays = RelayHost::new(services.clone());
-        let api = Api::new(api_settings(&settings, mode, address)?, services);
+        let api = Api::new(api_settings, services);
         background::spawn("listener", api::serve(api.routes(), listener, tls));
         if let Some(address) = settings.telemetry.metrics_listen {
             let listener = api::bind(address).with_context(|| format!("cannot serve metrics on {address}"))?;
@@ -98,14 +103,7 @@ impl Node {
                 api::serve(api::metrics::routes(api.clone(), store.clone()), listener, None),
             );
         }
-        Ok(Self {
-            api: api.clone(),
-            address,
-            relays,
-            settings,
-            cluster,
-            membership: Membership { api, store, name: format!("{name} ({address} on {host})") },
-        })
+        Ok(Self { api: api.clone(), address, relays, settings, cluster, membership: Membership { api, store, name } })
     }
 
     /// Where a client in this process can reach the node. Under TLS it gets a plain port on loopback, for which the
@@ -146,6 +144,7 @@ impl Node {
                 () = serve => {}
             }
         }
+        _ = timeout(SHUTDOWN_TIMEOUT, services.tasks.close()).await;
         let farewell = async {
             tokio::join!(
                 services.mesh.leave(),
@@ -170,6 +169,7 @@ pub fn reachable(address: SocketAddr) -> SocketAddr {
 
 async fn wire(
     settings: &Settings,
+    api: &ApiSettings,
     mode: Mode,
     me: NodeId,
     name: &str,
@@ -181,6 +181,14 @@ async fn wire(
     let access =
         Access::new(settings.access_options.resolve(mode == Mode::Dev, key_folder)?, name, mesh.clone(), store.clone());
     let directory = Directory::new(name, mesh.clone(), cluster.clone(), store.clone(), access.clone());
+    let budget = Budget::new((settings.memory_budget_mib as usize) << 20);
+    let bucket = match &settings.files_url {
+        Some(url) => Some(Bucket::open(url).await.context("cannot use the bucket in A2A_FILES_URL")?),
+        None => None,
+    };
+    let file_settings =
+        FileSettings { url: api.url(files::PATH), life: settings.file_life, timeout: settings.file_timeout };
+    let files = Files::new(file_settings, store.clone(), bucket, access.clone(), budget.clone());
     let mail = MailSettings {
         limit: settings.mailbox_limit,
         retention: settings.retention,
@@ -191,8 +199,16 @@ async fn wire(
         TaskSettings { grace: settings.task_grace, retention: settings.retention, limit: settings.mailbox_limit };
     let usual = if mode == Mode::Dev { Allowed::loopback() } else { Allowed::default() };
     let outbound = Outbound::new(settings.outbound_allow.clone().unwrap_or(usual));
-    let tasks =
-        Tasks::new(task_settings, mesh.clone(), store.clone(), directory.clone(), access.clone(), outbound.clone());
+    let tasks = Tasks::new(
+        task_settings,
+        mesh.clone(),
+        store.clone(),
+        directory.clone(),
+        access.clone(),
+        budget.clone(),
+        files.clone(),
+        outbound.clone(),
+    );
     let registry = Registry::new(mesh.clone(), store.clone(), directory.clone(), access.clone(), outbound);
     let election = Election::new(me, cluster.clone());
     let decision = Decision::new(
@@ -204,10 +220,16 @@ async fn wire(
         access.clone(),
     );
     let monitor = Monitor::new(mesh.clone(), directory.clone(), access.clone(), election, &tasks);
-    let messaging =
-        Messaging::new(mesh.clone(), directory.clone(), access.clone(), monitor.clone(), decision.clone(), mailboxes);
-    let budget = Budget::new((settings.memory_budget_mib as usize) << 20);
-    Ok(Services { access, mesh, directory, budget, messaging, tasks, decision, registry, monitor })
+    let messaging = Messaging::new(
+        mesh.clone(),
+        directory.clone(),
+        access.clone(),
+        monitor.clone(),
+        decision.clone(),
+        mailboxes,
+        files.clone(),
+    );
+    Ok(Services { access, mesh, directory, budget, files, messaging, tasks, decision, registry, monitor })
 }
 
 fn api_settings(settings: &Settings, mode: Mode, address: SocketAddr) -> anyhow::Result<ApiSettings> {

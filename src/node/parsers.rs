@@ -18,6 +18,11 @@ pub fn http_url(text: &str) -> Result<Url, &'static str> {
     Url::parse(text).ok().filter(is_base).ok_or("expected a URL like https://router.example.com")
 }
 
+pub fn bucket_url(text: &str) -> Result<Url, &'static str> {
+    let is_bucket = |url: &Url| url.scheme() == "s3" && url.has_host() && url.port().is_none() && url.query().is_none();
+    Url::parse(text).ok().filter(is_bucket).ok_or("expected a URL like s3://bucket/prefix")
+}
+
 pub fn trace_url(text: &str) -> Result<String, &'static str> {
     let is_fit =
         text.contains("{traceId}") && Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));

@@ -9,7 +9,7 @@ use url::Url;
 
 use super::{
     access_settings::AccessOptions,
-    parsers::{address, bus_timeout, http_url, span, trace_url},
+    parsers::{address, bucket_url, bus_timeout, http_url, span, trace_url},
 };
 use crate::{
     api::Origins,
@@ -137,6 +137,16 @@ pub struct Settings {
     /// The longest time over which a node that is stopping spreads the closing of its sockets
     #[arg(long, env = "A2A_DRAIN_PERIOD", default_value = "10s", value_parser = span, help_heading = "Cluster")]
     pub drain_period: Duration,
+
+    /// Keeps new files' contents in an S3-compatible bucket, like s3://bucket/prefix, reached by the AWS_* variables [default: in the store]
+    #[arg(long, env = "A2A_FILES_URL", value_parser = bucket_url, help_heading = "Files")]
+    pub files_url: Option<Url>,
+    /// How long a file is kept if nothing names it, and after a live message has
+    #[arg(long, env = "A2A_FILE_LIFE", default_value = "24h", value_parser = span, help_heading = "Files")]
+    pub file_life: Duration,
+    /// How long an upload or a download may make no progress
+    #[arg(long, env = "A2A_FILE_TIMEOUT", default_value = "30s", value_parser = span, help_heading = "Files")]
+    pub file_timeout: Duration,
 
     /// Sockets on this node
     #[arg(long, env = "A2A_MAX_SOCKETS", default_value = "100000", help_heading = "Limits")]

@@ -18,7 +18,6 @@ use crate::{
 };
 
 const BATCH_JOBS: usize = 1000;
-/// With one job of the largest size, a batch still fits in a MongoDB command.
 const BATCH_BYTES: usize = 4 << 20;
 const QUEUED_JOBS: usize = 200_000;
 
@@ -79,6 +78,11 @@ impl<K: Hash + Eq + Clone + Send + 'static, J: Job, R: Send + 'static> Batcher<K
             }
         }
         async { answered.await.unwrap_or_else(|_| Err(Error::unavailable("the node is overloaded; try again"))) }
+    }
+
+    /// Whether a job with this key waits or runs.
+    pub fn is_busy(&self, key: &K) -> bool {
+        self.0.lock().contains_key(key)
     }
 
     #[expect(clippy::type_complexity)]

@@ -140,7 +140,7 @@ impl Relay {
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
     }
 
-    fn take_task(&self, given: Given) {
+    pub fn take_task(&self, given: Given) {
         let tasks = &mut self.state.lock().tasks;
         if tasks.len() == tasks.capacity() {
             tasks.retain(|_, task| !task.is_closed());

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::Notify;
 
-use super::agent::{Incoming, Relay};
+use super::{
+    agent::{Incoming, Relay},
+    task::Given,
+};
 use crate::{
-    budget::{Pool, SMALL_BYTES, Share},
+    budget::{ANSWER_COPIES, Pool, SMALL_BYTES, Share},
     model::{frame::Frame, limits},
     sink::{Delivery, Failure, MessageRange, Outcome, Receipts, Sink},
 };
@@ -76,7 +79,11 @@ impl Sink for RelaySink {
     }
 
     fn send(&self, frame: Frame) {
-        self.relay.take(frame);
+        let Frame::TaskStart(start) = frame else { return self.relay.take(frame) };
+        let charge = self.share.charge(Pool::Unread, ANSWER_COPIES * start.message.size());
+        let mut given = Given::from(start);
+        given.charge = Some(charge);
+        self.relay.take_task(given);
     }
 
     fn send_stored(&self, frame: &str) {

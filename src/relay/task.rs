@@ -15,6 +15,7 @@ use tokio::{
 
 use super::router::Router;
 use crate::{
+    budget::Charge,
     model::{
         AgentId, Code, Error, Result, TaskId, Timestamp,
         a2a::{
@@ -46,13 +47,26 @@ pub struct Given {
     extensions: Option<Vec<String>>,
     traceparent: Option<String>,
     checkpoint: Option<Checkpoint>,
+    /// Counts the message until the remote agent has it.
+    pub charge: Option<Charge>,
 }
 
 impl From<TaskCanceled> for Given {
     fn from(TaskCanceled { target, task_id, checkpoint }: TaskCanceled) -> Self {
         let (attempt, message, metadata, accepted_output_modes, extensions, traceparent) = Default::default();
         let checkpoint = checkpoint.and_then(|checkpoint| serde_json::from_str(checkpoint.get()).ok());
-        Self { target, task_id, attempt, message, metadata, accepted_output_modes, extensions, traceparent, checkpoint }
+        Self {
+            target,
+            task_id,
+            attempt,
+            message,
+            metadata,
+            accepted_output_modes,
+            extensions,
+            traceparent,
+            checkpoint,
+            charge: None,
+        }
     }
 }
 

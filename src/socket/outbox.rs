@@ -69,6 +69,7 @@ struct State {
 
 pub struct Outbox {
     id: u64,
+    max_frame_bytes: Option<usize>,
     this: Weak<Self>,
     state: Mutex<State>,
     /// Whether the socket's own task has work to do here.
@@ -78,7 +79,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(stream: Writer, share: &Arc<Share>) -> Arc<Self> {
+    pub fn new(stream: Writer, share: &Arc<Share>, max_frame_bytes: Option<usize>) -> Arc<Self> {
         let state = State {
             stream: Some(stream),
             phase: Phase::Open,
@@ -93,7 +94,15 @@ impl Outbox {
             pong_waiters: Vec::new(),
         };
         let (due, task, changed) = Default::default();
-        Arc::new_cyclic(|this| Self { id: rand::random(), this: this.clone(), state: state.into(), due, task, changed })
+        Arc::new_cyclic(|this| Self {
+            id: rand::random(),
+            max_frame_bytes,
+            this: this.clone(),
+            state: state.into(),
+            due,
+            task,
+            changed,
+        })
     }
 
     /// For a socket that has just signed in.
@@ -327,6 +336,10 @@ impl Sink for Outbox {
         let credit = state.credit();
         state.starved |= credit == 0;
         credit
+    }
+
+    fn max_frame_bytes(&self) -> Option<usize> {
+        self.max_frame_bytes
     }
 
     fn is_drained(&self) -> bool {

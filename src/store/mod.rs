@@ -5,8 +5,10 @@
 //! Each record changes atomically, but a batch does not.
 
 mod change_log;
+mod files;
 mod mongo;
 mod sqlite;
+mod tasks;
 
 use std::time::Duration;
 
@@ -15,21 +17,23 @@ use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
     change_log::{Change, ChangeLog, Missed},
+    files::StoredFiles,
     mongo::{MongoSettings, MongoStore},
     sqlite::SqliteStore,
+    tasks::{
+        Format1Task, Listing, QueueQuery, SEGMENT_BYTES, SegmentQuery, SegmentRow, TaskQuery, TaskRow, Tasks, Upgrades,
+    },
 };
 use crate::model::{
-    Address, AgentId, AgentKey, ContextId, Error, NodeId, Result, TaskId, Timestamp, UserId,
-    a2a::TaskState,
+    AgentId, AgentKey, Error, NodeId, Result, Timestamp, UserId,
     agent::Profile,
     json,
     message::{MessageNumber, MessageOutcome, MessageRef, StoredMessage},
-    task::{Event, TaskBrief, TaskRecord, TaskSummary},
     user::{User, UserChange},
 };
 
 /// The format of what this build stores.
-pub const FORMAT: i64 = 1;
+pub const FORMAT: i64 = 2;
 
 fn check_format(found: i64) -> anyhow::Result<()> {
     anyhow::ensure!(
@@ -55,7 +59,7 @@ pub struct Heartbeat {
 }
 
 #[async_trait]
-pub trait Store: Users + Profiles + Mail + Tasks + Records {
+pub trait Store: Users + Profiles + Mail + Tasks + Upgrades + Records + StoredFiles {
     /// Whether the last call got an answer.
     fn is_healthy(&self) -> bool;
 
@@ -148,86 +152,6 @@ pub trait Mail: Send + Sync {
     async fn message_outcome(&self, id: MessageNumber) -> Result<Option<(UserId, MessageOutcome)>>;
 }
 
-/// One caller's tasks with one agent, or some of them.
-#[derive(Debug, Clone)]
-pub struct Listing {
-    pub agent: AgentKey,
-    pub caller: UserId,
-    pub context: Option<ContextId>,
-    pub state: Option<TaskState>,
-    /// The earliest time of their status.
-    pub since: Option<Timestamp>,
-}
-
-/// What the tasks of one listing share, as one short value to index.
-fn listing_key(agent: &AgentKey, caller: &UserId) -> String {
-    format!("{}/{caller}", agent.incarnation)
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum TaskQuery<'a> {
-    /// By the time of their status and their id, newest first.
-    Listed {
-        listing: &'a Listing,
-        after: Option<&'a (Timestamp, TaskId)>,
-        limit: usize,
-    },
-    /// Those with webhooks still to call, and a webhook node that is none of these.
-    WebhookNodeNotAmong(&'a [NodeId]),
-    Ids(&'a [TaskId]),
-    Key(&'a str),
-    /// The oldest waiting tasks of an agent that have no holder, or this one.
-    Waiting {
-        agent: &'a AgentKey,
-        holder: Address,
-        limit: usize,
-    },
-    /// Those whose result one of these agents has yet to read.
-    OwedTo(&'a [AgentKey]),
-    Due {
-        by: Timestamp,
-        limit: usize,
-    },
-}
-
-#[async_trait]
-pub trait Tasks: Send + Sync {
-    /// Writes each record if the stored one is the version before, or if it is version 1 and its key is free.
-    /// For each, says whether it was written.
-    async fn put_tasks(&self, tasks: &[&TaskRecord]) -> Result<Vec<bool>>;
-
-    async fn tasks(&self, query: TaskQuery<'_>) -> Result<Vec<TaskRecord>>;
-
-    /// By their ids, newest first: a caller's, or everyone's.
-    async fn task_summaries(
-        &self,
-        caller: Option<&UserId>,
-        before: Option<&TaskId>,
-        limit: usize,
-    ) -> Result<Vec<TaskSummary>>;
-
-    /// The tasks that have not ended: all, or those of these `agents`.
-    async fn open_tasks(&self, agents: Option<&[AgentKey]>) -> Result<Vec<TaskBrief>>;
-
-    async fn count_tasks(&self, listing: &Listing) -> Result<u64>;
-
-    async fn count_open_tasks(&self, agent: &AgentKey) -> Result<u64>;
-
-    /// Keeps events outside their record. Doing so twice is harmless.
-    async fn archive_events(&self, task: &TaskId, events: &[Event]) -> Result<()>;
-
-    /// The first archived events after number `after`, in order: at least one, if there is one.
-    async fn events(&self, task: &TaskId, after: u64) -> Result<Vec<Event>>;
-
-    /// Deletes tasks with their events.
-    async fn delete_tasks(&self, ids: &[TaskId]) -> Result<()>;
-
-    /// Gives a context to `user` unless it has an owner, and returns its owner.
-    async fn claim_context(&self, agent: &AgentKey, context: &ContextId, user: &UserId) -> Result<UserId>;
-
-    async fn forget_contexts(&self, agents: &[AgentKey]) -> Result<()>;
-}
-
 #[derive(Debug, Clone, PartialEq)]
 pub struct Record {
     pub id: String,
@@ -279,7 +203,7 @@ pub async fn amend<T: Serialize + DeserializeOwned>(
     Err(Error::unavailable(format!("the {kind} is being changed too often; try again")))
 }
 
-/// How much [`Tasks::events`] reads at once.
+/// How many events or segments are read at once, and how many bytes.
 const EVENT_PAGE: (usize, usize) = (1000, 4 << 20);
 
 /// Counts the bytes of a page, which ends with the item that reaches the limit.

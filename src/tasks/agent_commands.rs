@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::OptionFuture;
 
 use super::{Chunk, Report, Reporter, Tasks};
 use crate::{
     access::Action,
     model::{
-        Address, AgentId, Error, Result,
+        Address, AgentId, Error, Result, TaskId,
         a2a::{Message, Role, check_parts},
         command::{TaskReply, TaskUpdate},
-        task::TaskRecord,
+        task::TaskHeader,
         user::Identity,
     },
 };
@@ -23,7 +23,37 @@ impl Tasks {
         who: &Identity,
         address: Option<Address>,
         command: TaskUpdate,
-    ) -> Result<Arc<TaskRecord>> {
+    ) -> Result<Arc<TaskHeader>> {
+        let (id, by, checkpoint, update) = self.read_update(who, address, command)?;
+        let noted = checkpoint.map(|note| self.report(&id, by.clone(), note));
+        let updated = update.map(|update| self.report(&id, by, update));
+        let noted = OptionFuture::from(noted).await.transpose()?;
+        OptionFuture::from(updated).await.transpose()?.or(noted).ok_or_else(|| Error::unknown_task(id))
+    }
+
+    /// The same for an update with no checkpoint. It costs no task of the runtime's to wait for `then`, which is
+    /// called under a lock and must not block.
+    pub fn update_then(
+        &self,
+        who: &Identity,
+        address: Option<Address>,
+        command: TaskUpdate,
+        then: impl FnOnce(Result<Arc<TaskHeader>>) + Send + Sync + 'static,
+    ) {
+        match self.read_update(who, address, command) {
+            Ok((id, by, None, Some(update))) => self.report_then(&id, by, update, then),
+            Ok(_) => then(Err(Error::field("checkpoint", "cannot come with this update"))),
+            Err(error) => then(Err(error)),
+        }
+    }
+
+    /// The task, who reports, and a report each for the checkpoint and for the rest.
+    fn read_update(
+        &self,
+        who: &Identity,
+        address: Option<Address>,
+        command: TaskUpdate,
+    ) -> Result<(TaskId, Reporter, Option<Report>, Option<Report>)> {
         let TaskUpdate {
             target,
             task_id,
@@ -56,12 +86,10 @@ impl Tasks {
         let by = Reporter { metadata, sequence, ..self.reporter(who, &target, address, attempt)? };
         let says_more = checkpoint.is_none() || state.is_some() || message.is_some() || chunk.is_some();
         let update = says_more.then_some(Report::Update { state, message, chunk });
-        let reports = checkpoint.map(Report::Checkpoint).into_iter().chain(update);
-        let mut tasks = try_join_all(reports.map(|report| self.report(&task_id, by.clone(), report))).await?;
-        tasks.pop().ok_or_else(|| Error::unknown_task(task_id))
+        Ok((task_id, by, checkpoint.map(Report::Checkpoint), update))
     }
 
-    pub async fn reply(&self, who: &Identity, address: Option<Address>, command: TaskReply) -> Result<Arc<TaskRecord>> {
+    pub async fn reply(&self, who: &Identity, address: Option<Address>, command: TaskReply) -> Result<Arc<TaskHeader>> {
         let TaskReply { target, task_id, attempt, message } = command;
         check_parts(&message.parts, "message.parts")?;
         self.report(&task_id, self.reporter(who, &target, address, attempt)?, Report::Reply(message)).await
@@ -74,7 +102,9 @@ impl Tasks {
         address: Option<Address>,
         attempt: Option<u32>,
     ) -> Result<Reporter> {
-        let agent = self.directory.find(who, Action::Represent, agent.as_str())?.profile.key();
-        Ok(Reporter { agent, address, attempt, sequence: None, metadata: None })
+        let agent = self.directory.find(who, Action::Represent, agent.as_str())?;
+        let is_elsewhere = |own| agent.presences.first().is_some_and(|only| only.address != own);
+        let is_displaced = !agent.profile.agent.is_shared() && address.is_some_and(is_elsewhere);
+        Ok(Reporter { address, is_displaced, attempt, ..Reporter::new(agent.profile.key()) })
     }
 }

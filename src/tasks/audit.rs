@@ -6,13 +6,13 @@ use crate::{
     model::{
         audit::AuditEvent,
         catalog::Kind,
-        task::{EventKind, TaskRecord},
+        task::{EventKind, TaskHeader},
     },
     telemetry,
 };
 
 /// Something that happened to a task, in its caller's name.
-pub fn audit_event(action: &str, task: &TaskRecord) -> AuditEvent {
+pub fn audit_event(action: &str, task: &TaskHeader) -> AuditEvent {
     AuditEvent {
         user: Some(task.caller.to_string()),
         agent: task.requester.as_ref().map(|requester| requester.agent.id.clone()),
@@ -23,8 +23,9 @@ pub fn audit_event(action: &str, task: &TaskRecord) -> AuditEvent {
 }
 
 /// Each message to a task, and its end, whichever edge or maintenance job it came from.
-pub fn record(trail: &AuditLog, Commit { task, after }: &Commit) {
-    for event in task.tail.iter().filter(|event| event.number > *after) {
+pub fn record(trail: &AuditLog, commit: &Commit) {
+    let task = &commit.task;
+    for event in commit.events() {
         match (&event.kind, event.status()) {
             (EventKind::Asked { .. }, _) => {
                 trail.record(audit_event(if event.number == 1 { "task.start" } else { "task.followup" }, task))

@@ -4,11 +4,14 @@ use crate::{
     access::inspection::{Content, Finding, Visit},
     model::{
         Address, AgentKey, NodeId,
-        a2a::{Message, TaskState},
+        a2a::{Artifact, Message, TaskState},
         json::{self, Json},
-        task::{Chunk, Extras, Holder, Hook},
+        task::{Chunk, Extras, Holder, Hook, StreamProgress},
     },
 };
+
+/// A larger chunk is stored like any other report.
+pub const STREAMED_CHUNK_BYTES: usize = 16 << 10;
 
 #[derive(Debug, Clone)]
 pub enum Change {
@@ -25,6 +28,8 @@ pub enum Change {
         by: Holder,
         holding: bool,
         from: Option<Address>,
+        /// The last message that it has really been given, if it has the task. A take whose answer was lost counts more.
+        given: Option<u64>,
     },
     /// The holder is gone, and the task waits for another.
     Release {
@@ -56,10 +61,12 @@ pub enum Change {
     },
     Unhook(String),
     Posted {
-        hook: String,
+        hook: u64,
         up_to: u64,
     },
     WebhookNode(NodeId),
+    /// Stores what only this node has of the task: its open stream, or the task itself.
+    Flush,
 }
 
 #[derive(Debug, Clone)]
@@ -67,10 +74,24 @@ pub struct Reporter {
     pub agent: AgentKey,
     /// The agent's address on the socket that reports, if it has one.
     pub address: Option<Address>,
+    /// Whether another socket has since taken the agent over.
+    pub is_displaced: bool,
     pub attempt: Option<u32>,
     pub sequence: Option<u64>,
     /// For the report's last event.
     pub metadata: Option<Json>,
+}
+
+impl Reporter {
+    pub fn new(agent: AgentKey) -> Self {
+        Self { agent, address: None, is_displaced: false, attempt: None, sequence: None, metadata: None }
+    }
+
+    /// Whether a task that takes the reports of one takes those of the other.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.agent, self.address, self.is_displaced, self.attempt)
+            == (&other.agent, other.address, other.is_displaced, other.attempt)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -79,6 +100,16 @@ pub enum Report {
     Checkpoint(Json),
     Reply(Message),
     Finish(Result<Option<Json>, String>),
+}
+
+/// How a stream came to its end.
+#[derive(Debug, Clone)]
+pub struct StreamEnd {
+    pub series: u64,
+    /// As far as it is stored.
+    pub progress: StreamProgress,
+    /// Its artifact as stored, if watchers may have been shown more than that.
+    pub correction: Option<Artifact>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -104,6 +135,20 @@ impl Change {
             Self::Report(_, Report::Finish(Err(reason))) => reason.len(),
             _ => 0,
         }
+    }
+
+    /// A report that only appends a little to an artifact, as those of a stream do.
+    pub fn as_stream_chunk(&self) -> Option<(&Reporter, &Chunk)> {
+        let Self::Report(by, Report::Update { state: None, message: None, chunk: Some(chunk) }) = self else {
+            return None;
+        };
+        let is_light = chunk.append && !chunk.last && self.size() <= STREAMED_CHUNK_BYTES;
+        is_light.then_some((by, chunk))
+    }
+
+    /// Whether it has to come after a stream's chunks, or changes who is shown them.
+    pub fn closes_stream(&self) -> bool {
+        !matches!(self, Self::Posted { .. } | Self::Informed | Self::Unhook(_))
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use reqwest::Method;
 use tokio::time::sleep;
@@ -12,17 +12,21 @@ use super::{
     change::Change,
     follow::{Followed, Follower},
     log::Log,
+    records::PAGE,
+    snapshot::{Include, Snapshot},
 };
 use crate::{
+    access::Access,
+    budget::{ANSWER_COPIES, Budget, Pool},
     mesh::Mesh,
     model::{
         Error, Result, TaskId,
         a2a::{Dialect, Operation},
         json::Json,
-        task::{Event, Hook, TaskRecord},
+        task::{Event, Hook, HookProgress, TaskHeader},
     },
     outbound::{self, Outbound},
-    store::{Store, TaskQuery},
+    store::TaskQuery,
     telemetry::{Role, TraceSpan, trace_id_of},
 };
 
@@ -33,105 +37,154 @@ const TRIES: u32 = 13;
 
 pub(super) struct WebhookSenders {
     mesh: Arc<Mesh>,
-    store: Arc<dyn Store>,
+    access: Arc<Access>,
+    budget: Arc<Budget>,
     log: Arc<Log>,
     followed: Arc<Followed>,
     pub outbound: Outbound,
-    running: Mutex<HashSet<(TaskId, String)>>,
+    /// The tasks whose webhooks are this node's to post to, with the keys of those that have something to post.
+    tasks: Mutex<HashMap<TaskId, Vec<u64>>>,
 }
 
 impl WebhookSenders {
     pub fn new(
         mesh: Arc<Mesh>,
-        store: Arc<dyn Store>,
+        access: Arc<Access>,
+        budget: Arc<Budget>,
         log: Arc<Log>,
         followed: Arc<Followed>,
         outbound: Outbound,
     ) -> Arc<Self> {
-        let webhook_senders = Arc::new(Self { mesh, store, log, followed, outbound, running: Mutex::default() });
+        let webhook_senders = Arc::new(Self { mesh, access, budget, log, followed, outbound, tasks: Mutex::default() });
         let this = webhook_senders.clone();
-        webhook_senders.log.learned.add(move |task| this.take_up(task));
+        webhook_senders.log.records.learned.add(move |task| this.take_up(task));
         webhook_senders
     }
 
     /// The leader's maintenance job.
     pub async fn adopt_orphans(&self) -> Result<()> {
         let living: Vec<_> = self.mesh.peers().into_iter().chain([self.mesh.me()]).collect();
-        for task in self.store.tasks(TaskQuery::WebhookNodeNotAmong(&living)).await? {
+        for task in self.log.records.find(TaskQuery::WebhookNodeNotAmong(&living), PAGE).await? {
             self.log.apply(&task.id, Change::WebhookNode(self.mesh.me())).await?;
         }
         Ok(())
     }
 
-    fn take_up(self: &Arc<Self>, task: &Arc<TaskRecord>) {
-        for hook in task.hooks.iter().filter(|hook| task.webhook_node == Some(self.mesh.me()) && task.owes(hook)) {
-            let key = (task.id.clone(), hook.config.id.clone());
-            if self.running.lock().insert(key.clone()) {
-                let (this, task, sent) = (self.clone(), task.clone(), hook.sent);
-                tokio::spawn(async move {
-                    this.carry(task, &key.1, sent).await;
-                    this.running.lock().remove(&key);
-                });
+    pub fn ids(&self) -> Vec<TaskId> {
+        self.tasks.lock().keys().cloned().collect()
+    }
+
+    fn take_up(self: &Arc<Self>, task: &Arc<TaskHeader>) {
+        if task.webhooks.is_none() {
+            return;
+        }
+        let mut tasks = self.tasks.lock();
+        let (is_own, posting) =
+            (task.webhook_node() == Some(self.mesh.me()), tasks.entry(task.id.clone()).or_default());
+        let has_news = |hook: &&HookProgress| is_own && (hook.sent < task.log.events || task.log.stream.is_some());
+        for &HookProgress { key, sent } in task.owed_hooks().filter(has_news) {
+            if !posting.contains(&key) {
+                posting.push(key);
+                let follower = self.followed.follow(task.clone(), sent, self.budget.share(Some(&task.caller)));
+                tokio::spawn(self.clone().keep_posting(follower, key));
+            }
+        }
+        if !is_own && posting.is_empty() {
+            tasks.remove(&task.id);
+        }
+    }
+
+    async fn keep_posting(self: Arc<Self>, mut follower: Follower, key: u64) {
+        let (is_gone, id) = (self.post_news(&mut follower, key).await.is_err(), follower.task().id.clone());
+        self.tasks.lock().get_mut(&id).into_iter().for_each(|posting| posting.retain(|other| *other != key));
+        if is_gone {
+            self.tasks.lock().remove(&id);
+        } else {
+            self.take_up(&follower.task());
+        }
+    }
+
+    /// Returns once there is nothing to post for now.
+    async fn post_news(&self, follower: &mut Follower, key: u64) -> Result<()> {
+        let mut failures = 0;
+        loop {
+            follower.ready().await;
+            let (task, before) = (follower.task(), follower.position());
+            if follower.is_idle() || !self.is_own(&task, key) {
+                return Ok(());
+            }
+            let outcome = self.post_next(follower, key).await;
+            // Nothing stays in memory while it waits to try again.
+            follower.release();
+            if follower.position() > before {
+                failures = 0;
+                self.note_posted(&task.id, key, follower.position()).await?;
+            }
+            let Err(error) = outcome else { continue };
+            failures += 1;
+            if failures >= TRIES || !error.is_retryable() {
+                let trace_id = trace_id_of(task.traceparent.as_deref());
+                tracing::warn!(trace_id, "gave up a webhook of task {}: {error}", task.id);
+                return self.note_posted(&task.id, key, u64::MAX).await;
+            }
+            sleep(FIRST_RETRY * 2_u32.pow(failures - 1)).await;
+        }
+    }
+
+    /// Whether the hook has events to come, which this node is to post.
+    fn is_own(&self, task: &TaskHeader, key: u64) -> bool {
+        task.webhook_node() == Some(self.mesh.me()) && task.owed_hooks().any(|hook| hook.key == key)
+    }
+
+    async fn note_posted(&self, id: &TaskId, hook: u64, up_to: u64) -> Result<()> {
+        loop {
+            match self.log.apply(id, Change::Posted { hook, up_to }).await {
+                Err(error) if error.is_retryable() => sleep(FIRST_RETRY).await,
+                // So that its follower has heard of it, even if another write had done the same.
+                applied => return applied.map(|applied| self.followed.offer(&applied.task)),
             }
         }
     }
 
-    async fn carry(&self, task: Arc<TaskRecord>, id: &str, sent: u64) {
-        let mut follower = self.followed.follow(task, sent);
-        while let Ok(events) = follower.next().await
-            && let Some(last) = events.last()
-        {
-            let up_to = match self.post_all(&follower, id, &events).await {
-                Ok(true) => last.number,
-                Ok(false) => return,
-                Err(error) => {
-                    let task = follower.task();
-                    tracing::warn!(
-                        trace_id = trace_id_of(task.traceparent.as_deref()),
-                        "gave up a webhook of task {}: {error}",
-                        task.id
-                    );
-                    u64::MAX
-                }
-            };
-            let posted = Change::Posted { hook: id.to_owned(), up_to };
-            while self.log.apply(&follower.task().id, posted.clone()).await.is_err_and(|error| error.is_retryable()) {
-                sleep(FIRST_RETRY).await;
-            }
-            if up_to == u64::MAX {
-                return;
-            }
+    /// Leaves the follower after the last event that was posted.
+    async fn post_next(&self, follower: &mut Follower, key: u64) -> Result<()> {
+        let details = self.log.records.details(&follower.task()).await?;
+        let hook = details.hooks.iter().find(|hook| hook.key == key);
+        let hook = hook.ok_or_else(|| Error::unavailable("it has been deleted"))?;
+        if hook.dialect != Dialect::Current {
+            follower.skip_contents();
         }
-    }
-
-    /// Returns false if the hook has been deleted, or has another webhook node.
-    async fn post_all(&self, follower: &Follower, id: &str, events: &[Event]) -> Result<bool> {
+        let mut posted = follower.position();
+        let events = follower.next().await?;
+        if events.is_empty() {
+            return Err(Error::unknown_task(&follower.task().id));
+        }
         for event in events {
-            for tries in 1.. {
-                let task = follower.task();
-                let hook = task.hooks.iter().find(|hook| hook.config.id == id);
-                let Some(hook) = hook.filter(|_| task.webhook_node == Some(self.mesh.me())) else { return Ok(false) };
-                match self.post(&task, hook, event).await {
-                    Err(error) if tries < TRIES && error.is_retryable() => {
-                        sleep(FIRST_RETRY * 2_u32.pow(tries - 1)).await
-                    }
-                    Err(error) => return Err(error),
-                    Ok(()) => break,
-                }
+            let task = follower.task();
+            if !self.is_own(&task, key) {
+                break;
             }
+            self.post(&task, hook, &event).await.inspect_err(|_| follower.rewind(posted))?;
+            posted = event.number;
         }
-        Ok(true)
+        follower.rewind(posted);
+        Ok(())
     }
 
-    async fn post(&self, task: &TaskRecord, Hook { config, dialect, .. }: &Hook, event: &Event) -> Result<()> {
-        let (kind, body) = match dialect {
+    async fn post(&self, task: &TaskHeader, hook: &Hook, event: &Event) -> Result<()> {
+        // The right key may come with the node's next start.
+        let config =
+            self.access.vault.open_webhook(&task.caller, hook).map_err(|error| Error::unavailable(error.message))?;
+        let mut charge = self.budget.share(Some(&task.caller)).charge(Pool::Unread, 0);
+        let (kind, body) = match hook.dialect {
             Dialect::Current => ("application/a2a+json", Json::of(&event.streamed(task))),
             // 0.3 posts the whole task, so a chunk is not worth a post of its own.
             _ if event.status().is_none() => return Ok(()),
-            legacy => (
-                "application/json",
-                legacy.write_answer(Operation::Get, Json::of(&self.log.snapshot(task, event.number).await?)),
-            ),
+            legacy => {
+                charge.grow_when_free(ANSWER_COPIES * task.log.bytes).await;
+                let whole = Snapshot::open(&self.log.events, task, event.number, Include::ALL).await?.whole().await?;
+                ("application/json", legacy.write_answer(Operation::Get, Json::of(&whole)))
+            }
         };
         let mut request =
             self.outbound.request(Method::POST, &config.url)?.timeout(POST_TIMEOUT).header("content-type", kind);

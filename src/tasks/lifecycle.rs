@@ -1,22 +1,28 @@
-//! The rules of a task's life, as a pure state machine: a record, a change and the time go in.
+//! The rules of a task's life, as a pure state machine: a task, a change and the time go in.
 
 use std::time::Duration;
 
-use super::change::{Change, Effect, Report};
+use super::change::{Change, Effect, Report, StreamEnd};
 use crate::{
     access::inspection::Scanner,
     model::{
         Address, Code, Error, NodeId, Result, Timestamp,
-        a2a::{Message, Role, TaskState, TaskStatus, new_id},
-        json::{self},
-        limits,
-        task::{Event, EventKind, Extras, Holder, Hook, TaskRecord},
+        a2a::{Artifact, Message, Part, Role, TaskState, TaskStatus, new_id},
+        json, limits,
+        task::{Chunk, Event, EventKind, Extras, Holder, Hook, HookProgress, TaskDetails, TaskHeader, Webhooks},
     },
 };
 
-/// A record while changes are applied to it.
+/// How many of a stream's chunks watchers may be shown ahead of what is stored.
+pub const SHOWN_AHEAD: u64 = 16;
+/// A correction comes in chunks of about this size.
+const CORRECTION_BYTES: usize = 1 << 20;
+const FORMER_HOLDERS: usize = 16;
+
+/// A task while changes are applied to it.
 pub struct Lifecycle<'a> {
-    pub task: &'a mut TaskRecord,
+    pub task: &'a mut TaskHeader,
+    pub details: &'a mut TaskDetails,
     pub now: Timestamp,
     /// How long a task is kept after its end.
     pub retention: Duration,
@@ -25,13 +31,13 @@ pub struct Lifecycle<'a> {
 }
 
 impl Lifecycle<'_> {
-    /// On an error, the record is as it was.
+    /// On an error, the task is as it was.
     pub fn apply(&mut self, change: &Change) -> Result<Effect> {
         let ended = self.task.state.is_terminal();
         let changed = match change {
-            Change::Ask { key: Some(key), .. } if self.task.follow_up_keys.contains(key) => false,
+            Change::Ask { key: Some(key), .. } if self.details.follow_up_keys.contains(key) => false,
             Change::Ask { .. } | Change::Report(_, Report::Update { .. })
-                if self.task.bytes + change.size() > limits::TASK_BYTES =>
+                if self.task.log.bytes + change.size() > limits::TASK_BYTES =>
             {
                 return Err(Code::TooLarge.because(format!("a task holds at most {} bytes", limits::TASK_BYTES)));
             }
@@ -41,33 +47,24 @@ impl Lifecycle<'_> {
                 return Ok(Effect { changed, findings, ..Effect::default() });
             }
             Change::Watch { node, among } => self.watch(*node, among),
-            Change::Adopt(address) => {
-                let moved = self
-                    .task
-                    .requester
-                    .as_mut()
-                    .is_some_and(|to| std::mem::replace(&mut to.address, *address) != *address);
-                self.watch(address.node, &self.task.watchers.clone()) || moved
-            }
+            Change::Adopt(address) => self.adopt(*address),
             Change::Informed => {
                 self.task.requester.as_mut().is_some_and(|to| !std::mem::replace(&mut to.informed, true))
             }
-            Change::Hook { hook, webhook_node } => self.hook(hook, *webhook_node)?,
-            Change::Unhook(id) => self.task.hooks.extract_if(.., |hook| hook.config.id == *id).count() > 0,
-            Change::Posted { hook: id, up_to } => {
-                let hook = self.task.hooks.iter_mut().find(|hook| hook.config.id == *id && hook.sent < *up_to);
-                hook.map(|hook| hook.sent = *up_to).is_some()
-            }
-            Change::WebhookNode(node) => self.carry(*node),
+            Change::Hook { hook, webhook_node } => self.add_hook(hook, *webhook_node)?,
+            Change::Unhook(id) => self.remove_hook(id),
+            Change::Posted { hook, up_to } => self.note_posted(*hook, *up_to),
+            Change::WebhookNode(node) => self.set_webhook_node(*node),
+            Change::Flush => false,
             Change::Cancel if self.task.state == TaskState::Canceled => false,
             Change::Ask { .. } | Change::Cancel if ended => return Err(self.has_ended()),
             _ if ended => false,
             Change::Ask { message, extras, key, durable } => self.ask(message, extras.clone(), key.clone(), *durable),
-            Change::Take { by, holding, from } => return Ok(self.take(*by, *holding, *from)),
-            Change::Release { from } => self.task.is_held_at(*from) && self.release(*from),
+            Change::Take { by, holding, from, given } => return Ok(self.take(*by, *holding, *from, *given)),
+            Change::Release { from } => self.task.held_at() == Some(*from) && self.release(),
             Change::Cancel => self.set(TaskState::Canceled, None),
             Change::Fail(reason) => self.fail(reason),
-            Change::FailStranded { reason, holder } => *holder == self.task.holder && self.fail(reason),
+            Change::FailStranded { reason, holder } => *holder == self.task.attempt.holder && self.fail(reason),
             Change::Expire => {
                 self.task.due <= self.now && self.fail("the task timed out: it had no update for too long")
             }
@@ -75,8 +72,51 @@ impl Lifecycle<'_> {
         Ok(Effect { changed, ..Effect::default() })
     }
 
+    /// Makes a stream's chunks a part of the log, if that stream is still open.
+    pub fn end_stream(&mut self, end: &StreamEnd) -> bool {
+        if self.task.log.stream.as_ref().is_none_or(|lease| lease.series != end.series) {
+            return false;
+        }
+        if end.progress.last > self.task.log.events {
+            self.task.attempt.sequence = end.progress.sequence;
+            self.task.due = self.due_from(end.progress.at);
+        }
+        self.task.log.close_stream(&end.progress);
+        if let Some(artifact) = &end.correction {
+            self.correct(artifact.clone());
+        }
+        true
+    }
+
+    /// A watcher may have seen chunks that were never stored, and reads on from their numbers. So empty chunks use up
+    /// those numbers, and then the artifact is replaced by what is stored of it.
+    fn correct(&mut self, artifact: Artifact) {
+        let artifact_id = artifact.artifact_id.clone();
+        let empty = Artifact { artifact_id, parts: vec![Part::text("")], ..Artifact::default() };
+        for _ in 0..SHOWN_AHEAD {
+            self.record_chunk(Chunk { artifact: empty.clone(), append: true, last: false, metadata: None });
+        }
+        self.replace(artifact);
+    }
+
+    /// Tells watchers all of an artifact anew.
+    pub fn replace(&mut self, mut artifact: Artifact) {
+        let chunk = |artifact, append| Chunk { artifact, append, last: false, metadata: None };
+        let bare = Artifact { artifact_id: artifact.artifact_id.clone(), ..Artifact::default() };
+        let (mut append, mut bytes) = (false, 0);
+        for part in std::mem::take(&mut artifact.parts) {
+            if bytes > 0 && bytes + part.size() > CORRECTION_BYTES {
+                self.record_chunk(chunk(std::mem::replace(&mut artifact, bare.clone()), append));
+                (append, bytes) = (true, 0);
+            }
+            bytes += part.size();
+            artifact.parts.push(part);
+        }
+        self.record_chunk(chunk(artifact, append));
+    }
+
     fn ask(&mut self, message: &Message, extras: Extras, key: Option<String>, durable: bool) -> bool {
-        let keys = &mut self.task.follow_up_keys;
+        let keys = &mut self.details.follow_up_keys;
         keys.extend(key);
         keys.drain(..keys.len().saturating_sub(limits::FOLLOW_UP_KEYS));
         self.task.durable |= durable;
@@ -85,64 +125,99 @@ impl Lifecycle<'_> {
         let kind =
             EventKind::Asked { extras, status: self.enter(state, None), message: self.stamped(message, Role::User) };
         self.record(kind, size);
-        self.task.last_ask = self.task.events;
-        self.task.asks.push(self.task.events);
+        self.task.asks.last = self.task.log.events;
+        self.task.asks.open.push(self.task.log.events);
         true
     }
 
-    fn take(&mut self, by: Holder, holding: bool, from: Option<Address>) -> Effect {
-        let task = &mut *self.task;
+    fn take(&mut self, by: Holder, holding: bool, from: Option<Address>, given: Option<u64>) -> Effect {
+        if let Some(given) = given.filter(|_| self.task.attempt.holder == Some(by)) {
+            let asks = &mut self.task.asks;
+            asks.handed = asks.handed.min(asks.open.partition_point(|number| *number <= given));
+        }
+        let (holder, restart) = (self.task.attempt.holder, self.task.asks.handed > 0 && !holding);
         let may = |holder: Holder| holder == by || (Some(holder.address) == from && holder.generation < by.generation);
-        let restart = task.handed > 0 && !holding;
-        if !task.holder.is_none_or(may) || (task.holder == Some(by) && !restart && !task.is_waiting()) {
+        if !holder.is_none_or(may) || (holder == Some(by) && !restart && !self.task.is_waiting()) {
             return Effect::default();
         }
-        if restart && task.attempt >= limits::TASK_ATTEMPTS {
+        if restart && self.task.attempt.number >= limits::TASK_ATTEMPTS {
             let changed = self.fail(&format!("the task used up its {} attempts", limits::TASK_ATTEMPTS));
             return Effect { changed, ..Effect::default() };
         }
-        let before = task.holder.replace(by).map(|holder| holder.address);
-        task.former.extend(before.filter(|_| restart));
-        task.former.retain(|former| *former != by.address);
+        self.set_holder(Some(by));
         if restart {
-            (task.attempt, task.handed, task.reported, task.sequence) = (task.attempt + 1, 0, false, None);
-            (task.withheld, task.recent) = Default::default();
-            let discarded = task.artifacts.split_off(task.kept);
-            let status = self.enter(TaskState::Working, None);
-            self.record(EventKind::Restarted { status, discarded }, 0);
-        } else if task.is_waiting() && task.state != TaskState::Working {
-            task.attempt = task.attempt.max(1);
+            self.restart();
+        } else if self.task.is_waiting() && self.task.state != TaskState::Working {
+            self.task.attempt.number = self.task.attempt.number.max(1);
             self.set(TaskState::Working, None);
         }
-        let hand = self.task.asks[self.task.handed..].to_vec();
-        self.task.handed = self.task.asks.len();
+        let asks = &mut self.task.asks;
+        let hand = asks.open[asks.handed..].to_vec();
+        asks.handed = asks.open.len();
         Effect { changed: true, hand, ..Effect::default() }
     }
 
-    fn release(&mut self, from: Address) -> bool {
-        self.task.holder = None;
-        if self.task.handed > 0 {
-            self.task.former.push(from);
+    fn restart(&mut self) {
+        let attempt = &mut self.task.attempt;
+        (attempt.number, attempt.reported, attempt.sequence) = (attempt.number + 1, false, None);
+        self.task.asks.handed = 0;
+        (self.details.withheld, self.details.recent, self.details.reopened) = Default::default();
+        let discarded = self.details.artifacts.split_off(self.details.kept);
+        let (status, size) = (self.enter(TaskState::Working, None), discarded.iter().map(String::len).sum());
+        self.record(EventKind::Restarted { status, discarded }, size);
+    }
+
+    fn release(&mut self) -> bool {
+        self.set_holder(None);
+        if self.task.asks.handed > 0 {
             self.set(TaskState::Submitted, None);
         }
         true
     }
 
-    fn hook(&mut self, hook: &Hook, webhook_node: NodeId) -> Result<bool> {
-        let others = || self.task.hooks.iter().filter(|other| other.config.id != hook.config.id);
-        if others().count() >= limits::TASK_HOOKS {
+    fn set_holder(&mut self, holder: Option<Holder>) {
+        let before = self.task.held_at();
+        self.task.attempt.holder = holder;
+        let (now, former) = (self.task.held_at(), &mut self.task.attempt.former);
+        former.extend(before);
+        former.retain(|former| Some(*former) != now);
+        former.drain(..former.len().saturating_sub(FORMER_HOLDERS));
+    }
+
+    fn adopt(&mut self, address: Address) -> bool {
+        let requester = self.task.requester.as_mut();
+        let moved = requester.is_some_and(|to| std::mem::replace(&mut to.address, address) != address);
+        self.watch(address.node, &self.task.watchers.clone()) || moved
+    }
+
+    fn add_hook(&mut self, hook: &Hook, node: NodeId) -> Result<bool> {
+        if self.details.hooks.iter().filter(|other| other.config.id != hook.config.id).count() >= limits::TASK_HOOKS {
             return Err(
                 Code::TooLarge.because(format!("a task has at most {} push notification configs", limits::TASK_HOOKS))
             );
         }
-        let webhook_node = self.task.busy_webhook_node().unwrap_or(webhook_node);
-        self.task.hooks = others().cloned().chain([Hook { sent: self.task.events, ..hook.clone() }]).collect();
-        Ok(self.carry(webhook_node))
+        let node = self.task.webhook_node().unwrap_or(node);
+        self.remove_hook(&hook.config.id);
+        self.details.hooks.push(hook.clone());
+        let webhooks = self.task.webhooks.get_or_insert(Webhooks { node, progress: Vec::new() });
+        webhooks.progress.push(HookProgress { key: hook.key, sent: self.task.log.events });
+        Ok(self.set_webhook_node(node))
     }
 
-    fn carry(&mut self, webhook_node: NodeId) -> bool {
-        self.task.webhook_node = Some(webhook_node);
-        self.watch(webhook_node, &self.task.watchers.clone());
+    fn remove_hook(&mut self, id: &str) -> bool {
+        let Some(hook) = self.details.hooks.extract_if(.., |hook| hook.config.id == id).next() else { return false };
+        self.task.webhooks.iter_mut().for_each(|webhooks| webhooks.progress.retain(|other| other.key != hook.key));
+        true
+    }
+
+    fn note_posted(&mut self, key: u64, up_to: u64) -> bool {
+        let mut hooks = self.task.webhooks.iter_mut().flat_map(|webhooks| &mut webhooks.progress);
+        hooks.find(|hook| hook.key == key && hook.sent < up_to).map(|hook| hook.sent = up_to).is_some()
+    }
+
+    fn set_webhook_node(&mut self, node: NodeId) -> bool {
+        self.task.webhooks.iter_mut().for_each(|webhooks| webhooks.node = node);
+        self.watch(node, &self.task.watchers.clone());
         true
     }
 
@@ -168,10 +243,11 @@ impl Lifecycle<'_> {
 
     pub(super) fn enter(&mut self, state: TaskState, message: Option<&Message>) -> TaskStatus {
         (self.task.state, self.task.status_at) = (state, self.now);
-        self.task.due = self.due();
+        self.task.due = self.due_from(self.now);
         if state.is_terminal() {
-            (self.task.asks, self.task.handed, self.task.suggestions) = (Vec::new(), 0, None);
-            (self.task.withheld, self.task.recent) = Default::default();
+            (self.task.asks.open, self.task.asks.handed) = (Vec::new(), 0);
+            let TaskDetails { follow_up_keys, checkpoint, hooks, .. } = std::mem::take(self.details);
+            *self.details = TaskDetails { follow_up_keys, checkpoint, hooks, ..TaskDetails::default() };
         }
         TaskStatus {
             state,
@@ -180,16 +256,14 @@ impl Lifecycle<'_> {
         }
     }
 
-    pub(super) fn due(&self) -> Timestamp {
+    pub(super) fn due_from(&self, time: Timestamp) -> Timestamp {
         let task = &*self.task;
+        if task.state.is_terminal() {
+            return time + self.retention;
+        }
         let waits = task.state.is_paused() || (task.durable && task.state == TaskState::Submitted);
         let default = if waits { limits::TASK_WAIT } else { limits::TASK_TIMEOUT };
-        self.now
-            + if task.state.is_terminal() {
-                self.retention
-            } else {
-                task.timeout_ms.map_or(default, Duration::from_millis)
-            }
+        time + task.timeout_ms.map_or(default, Duration::from_millis)
     }
 
     fn stamped(&self, message: &Message, role: Role) -> Message {
@@ -198,12 +272,12 @@ impl Lifecycle<'_> {
         Message { message_id, task_id, context_id, role, ..message.clone() }
     }
 
-    pub(super) fn record(&mut self, kind: EventKind, content: usize) {
-        const FRAMING: usize = 200;
-        let (task, size) = (&mut *self.task, FRAMING + content);
-        task.events += 1;
-        task.bytes += size;
-        task.tail.push(Event { number: task.events, attempt: task.attempt, size, kind, metadata: None });
+    pub(super) fn record(&mut self, kind: EventKind, content_bytes: usize) {
+        self.task.log.push(Event::new(self.task.log.events + 1, self.task.attempt.number, kind, content_bytes));
+    }
+
+    pub(super) fn record_chunk(&mut self, chunk: Chunk) {
+        self.task.log.push(Event::chunk(self.task.log.events + 1, self.task.attempt.number, chunk));
     }
 
     pub(super) fn has_ended(&self) -> Error {

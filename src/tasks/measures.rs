@@ -9,7 +9,7 @@ use crate::{
 /// A task's span is recorded by the node that ends it, which so may outlive the one that began it.
 pub fn record(Commit { task, after }: &Commit) {
     METRICS.tasks.inc_by((*after == 0).into());
-    if !task.state.is_terminal() || *after == task.events {
+    if !task.state.is_terminal() || *after == task.log.events {
         return;
     }
     METRICS.task_ended(task.state, (Timestamp::now().0 - task.created_at.0).max(0) as f64 / 1e3);
@@ -31,7 +31,7 @@ pub fn record(Commit { task, after }: &Commit) {
     let texts = texts.into_iter().chain(has_failed.then(|| ("error.type", task.state.word())));
     let attributes = texts
         .map(|(key, text)| KeyValue::new(key, text))
-        .chain([KeyValue::new("a2a.task.attempts", i64::from(task.attempt))]);
+        .chain([KeyValue::new("a2a.task.attempts", i64::from(task.attempt.number))]);
     telemetry::record_long_span(
         format!("invoke_agent {agent}"),
         [parent, own],

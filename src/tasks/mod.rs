@@ -3,47 +3,72 @@
 mod agent_commands;
 mod audit;
 mod change;
+mod classify;
 mod dispatch;
 mod dispatcher;
+mod dispatchers;
+mod events;
+mod fence;
 mod follow;
+mod hand_over;
 mod hooks;
 mod lifecycle;
 mod log;
 mod measures;
 mod notify;
 mod read;
+mod records;
+mod refresh;
 mod reports;
+mod request;
+mod resends;
 mod snapshot;
 mod start;
+mod stranded;
+mod stream;
+mod streams;
 mod sweep;
+mod updates;
+mod upgrade;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use change::Change;
 pub use change::{Report, Reporter};
-use dispatch::Dispatchers;
 use dispatcher::DispatchCommand;
+use dispatchers::Dispatchers;
+use foldhash::{HashMap, HashSet};
 use follow::Followed;
 pub use follow::Follower;
 use futures_util::future::try_join_all;
 use hooks::WebhookSenders;
-pub use log::Commit;
 use log::Log;
 use notify::Notifiers;
-pub use notify::Watcher;
+use parking_lot::Mutex;
+pub use records::Commit;
+use request::Answer;
+pub use snapshot::{Include, Piece, Snapshot};
 pub use start::{NewTask, Started};
-use tokio::sync::Notify;
+pub use sweep::Sweep;
+use tokio::sync::{Notify, oneshot};
+pub use updates::Watcher;
+pub use upgrade::upgrade;
 
 pub use crate::model::task::Chunk;
 use crate::{
-    access::Access,
+    access::{Access, inspection::Finding},
     background,
-    directory::{Directory, Entry, Presence},
+    budget::Budget,
+    directory::{self, Directory, Entry, Presence},
+    files::Files,
     mesh::Mesh,
-    model::{Code, Error, Result, TaskId, task::TaskRecord},
+    model::{AgentKey, Code, Error, Result, TaskId, task::TaskHeader},
     outbound::Outbound,
     queue::{Amount, Batcher, CapacityLimiter, Job},
-    store::Store,
+    store::{QueueQuery, Store},
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -65,6 +90,7 @@ pub struct Tasks {
     store: Arc<dyn Store>,
     directory: Arc<Directory>,
     access: Arc<Access>,
+    budget: Arc<Budget>,
     log: Arc<Log>,
     dispatchers: Arc<Dispatchers>,
     followed: Arc<Followed>,
@@ -72,33 +98,40 @@ pub struct Tasks {
     webhook_senders: Arc<WebhookSenders>,
     /// The sizes of long listings.
     totals: moka::sync::Cache<String, u64>,
-    starts: Batcher<crate::model::AgentKey, NewTask, Started>,
+    starts: Batcher<AgentKey, NewTask, start::Starting>,
     arrivals: Batcher<(), Registered, ()>,
-    room: CapacityLimiter<crate::model::AgentKey>,
+    room: CapacityLimiter<AgentKey>,
     missed_news: Notify,
+    /// The agents that have lost an address, and when, until the leader has looked at their tasks.
+    departed: Mutex<HashMap<AgentKey, Instant>>,
 }
 
 impl Tasks {
+    #[expect(clippy::too_many_arguments, reason = "each is a service that it uses")]
     pub fn new(
         settings: TaskSettings,
         mesh: Arc<Mesh>,
         store: Arc<dyn Store>,
         directory: Arc<Directory>,
         access: Arc<Access>,
+        budget: Arc<Budget>,
+        files: Arc<Files>,
         outbound: Outbound,
     ) -> Arc<Self> {
-        let log = Log::new(mesh.clone(), store.clone(), access.clone(), settings.retention);
+        let log = Log::new(mesh.clone(), store.clone(), access.clone(), files, settings.retention);
         let dispatchers = Dispatchers::new(mesh.clone(), store.clone(), directory.clone(), log.clone());
         let followed = Followed::new(log.clone());
-        let notifiers = Notifiers::new(mesh.clone(), store.clone(), directory.clone(), log.clone(), followed.clone());
-        let webhook_senders = WebhookSenders::new(mesh.clone(), store.clone(), log.clone(), followed.clone(), outbound);
-        let (grace, (starts, arrivals, missed_news)) = (settings.grace, Default::default());
+        let notifiers = Notifiers::new(mesh.clone(), directory.clone(), log.clone(), followed.clone());
+        let webhook_senders =
+            WebhookSenders::new(mesh.clone(), access.clone(), budget.clone(), log.clone(), followed.clone(), outbound);
+        let (grace, (starts, arrivals, missed_news, departed)) = (settings.grace, Default::default());
         let tasks = Arc::new(Self {
             grace,
             mesh,
             store,
             directory,
             access,
+            budget,
             log,
             dispatchers,
             followed,
@@ -109,9 +142,16 @@ impl Tasks {
             arrivals,
             room: CapacityLimiter::new(Amount { items: settings.limit, bytes: u64::MAX }),
             missed_news,
+            departed,
         });
         let this = tasks.clone();
         tasks.mesh.events.add(move |_| this.missed_news.notify_one());
+        let this = tasks.clone();
+        tasks.directory.events.add(move |event| {
+            if let directory::Event::Down(gone) = event {
+                this.departed.lock().insert(gone.profile.key(), Instant::now());
+            }
+        });
         let access = tasks.access.clone();
         tasks.on_commit(move |commit| audit::record(&access.audit, commit));
         tasks.on_commit(measures::record);
@@ -121,14 +161,19 @@ impl Tasks {
 
     /// Calls `listener` after each write that this node makes.
     pub fn on_commit(&self, listener: impl Fn(&Commit) + Send + Sync + 'static) {
-        self.log.committed.add(listener);
+        self.log.records.committed.add(listener);
+    }
+
+    /// For a node that is about to leave.
+    pub async fn close(&self) {
+        self.log.flush_all().await;
     }
 
     /// Gives an agent that has just registered here its open tasks, and the results that it missed.
     pub fn resume_agent(self: &Arc<Self>, presence: &Arc<Presence>) {
         if presence.connection.as_ref().is_some_and(|connection| !connection.running.lock().is_empty()) {
             // At once, so that the dispatcher knows of them by the agent's next command.
-            drop(self.dispatchers.send(presence.address, DispatchCommand::Resume));
+            self.dispatchers.tell(presence.address, DispatchCommand::Review);
         } else {
             drop(self.arrivals.submit((), Registered(presence.clone()), self, Self::resume_agents));
         }
@@ -138,10 +183,10 @@ impl Tasks {
     /// One query says which of many agents have open tasks. If it fails, the leader's sweep makes up for it.
     async fn resume_agents(self: Arc<Self>, (): (), arrivals: Vec<Registered>) -> Result<Vec<Result<()>>> {
         let agents: Vec<_> = arrivals.iter().map(|Registered(presence)| presence.profile.key()).collect();
-        let busy: foldhash::HashSet<_> =
-            self.store.open_tasks(Some(&agents)).await?.into_iter().map(|task| task.agent).collect();
+        let queues = self.store.task_queues(QueueQuery::Of(&agents)).await?;
+        let busy: HashSet<_> = queues.into_iter().map(|(queue, _)| queue.agent).collect();
         for (Registered(presence), _) in arrivals.iter().zip(&agents).filter(|(_, agent)| busy.contains(agent)) {
-            drop(self.dispatchers.send(presence.address, DispatchCommand::Reconcile));
+            self.dispatchers.tell(presence.address, DispatchCommand::Review);
         }
         Ok(Vec::new())
     }
@@ -152,17 +197,27 @@ impl Tasks {
         id: &TaskId,
         by: Reporter,
         report: Report,
-    ) -> impl Future<Output = Result<Arc<TaskRecord>>> + use<> {
-        let (dispatchers, id, address) = (self.dispatchers.clone(), id.clone(), by.address);
-        let applied = self.log.apply(&id, Change::Report(by, report));
-        async move {
-            let applied = applied.await;
+    ) -> impl Future<Output = Result<Arc<TaskHeader>>> + use<> {
+        let (answer, answered) = oneshot::channel();
+        self.report_then(id, by, report, |outcome| _ = answer.send(outcome));
+        async { answered.await.unwrap_or_else(|_| Err(request::overloaded())) }
+    }
+
+    fn report_then(
+        &self,
+        id: &TaskId,
+        by: Reporter,
+        report: Report,
+        then: impl FnOnce(Result<Arc<TaskHeader>>) + Send + Sync + 'static,
+    ) {
+        let (dispatchers, task_id, address) = (self.dispatchers.clone(), id.clone(), by.address);
+        let answer = Answer::new(move |applied| {
             if let (Err(Error { code: Code::StaleAttempt, .. }), Some(address)) = (&applied, address) {
-                drop(dispatchers.send(address, DispatchCommand::Disown(id)));
+                dispatchers.tell(address, DispatchCommand::Disown(task_id));
             }
-            let applied = applied?;
-            crate::access::inspection::Finding::refusal(&applied.effect.findings).map_or(Ok(applied.task), Err)
-        }
+            then(applied.and_then(|applied| Finding::refusal(&applied.effect.findings).map_or(Ok(applied.task), Err)));
+        });
+        self.log.apply_then(id, Change::Report(by, report), answer);
     }
 
     /// The one task that these presences of an agent have been given and have not answered, if there is one.
@@ -186,7 +241,7 @@ impl Tasks {
 
     /// Sends a socket the events after number `after`, and then the result.
     /// `task` must come from [`Self::watch`] or [`Self::start`] on this node.
-    pub fn notify(&self, task: Arc<TaskRecord>, after: u64, to: Watcher, anew: bool) {
+    pub fn notify(&self, task: Arc<TaskHeader>, after: u64, to: Watcher, anew: bool) {
         self.notifiers.start(task, after, to, anew);
     }
 }

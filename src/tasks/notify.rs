@@ -1,72 +1,106 @@
-//! The requester's side of tasks: sends a task's events and its result to a sink.
+//! The requester's side of tasks: sends a task's events and its result to a sink. While a task has nothing to tell,
+//! its subscription is only an entry in a table.
 //!
 //! A result is owed to the agent that asked for it until its client has read it. So an agent that comes back, on
 //! any node, gets the results that it missed.
 
 use std::{sync::Arc, time::Duration};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::{task::AbortHandle, time::sleep};
 
 use super::{
     change::Change,
-    follow::{Followed, Follower},
+    follow::Followed,
     log::Log,
-    snapshot::Outcome,
+    records::PAGE,
+    updates::{Stop, Updates, Watcher},
 };
 use crate::{
     directory::{self, Directory, Presence},
     mesh::{Mesh, Method, PeerEvent},
-    model::{
-        Address, Code, Result, TaskId,
-        a2a::text_of,
-        frame::{About, Frame, TaskEvent, TaskResult},
-        task::{Event, EventKind, TaskRecord},
-    },
+    model::{Address, Code, Result, TaskId, task::TaskHeader},
     queue::{Batcher, Job},
     sink::Sink,
-    store::{Store, TaskQuery},
-    telemetry::TraceSpan,
+    store::TaskQuery,
 };
 
 const RETRY: Duration = Duration::from_millis(500);
-
-/// Where a task's events go.
-#[derive(Clone)]
-pub struct Watcher {
-    pub sink: Arc<dyn Sink>,
-    /// The agent that sent the task, if the frames are for it.
-    pub requester: Option<Arc<Presence>>,
-}
 
 struct Reconnected(Arc<Presence>);
 
 impl Job for Reconnected {}
 
-/// A task, a socket, and the requester's address.
-type Key = (TaskId, u64, Option<Address>);
+/// A sink, and the requester's address.
+type Key = (u64, Option<Address>);
+
+fn key(to: &Watcher) -> Key {
+    (to.sink.id(), to.requester.as_ref().map(|requester| requester.address))
+}
+
+struct Subscription {
+    to: Watcher,
+    state: State,
+}
+
+enum State {
+    /// It has sent the events up to this number, as of this version.
+    Idle {
+        after: u64,
+        version: u64,
+    },
+    Sending(AbortHandle),
+}
+
+#[derive(Default)]
+struct SinkTasks {
+    ids: HashSet<TaskId>,
+    /// Taken to send something large, so that the sink's credit is spent once.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Default)]
+struct Table {
+    by_task: HashMap<TaskId, Vec<Subscription>>,
+    by_sink: HashMap<u64, SinkTasks>,
+}
+
+impl Table {
+    fn find(&mut self, id: &TaskId, wanted: Key) -> Option<&mut Subscription> {
+        self.by_task.get_mut(id)?.iter_mut().find(|subscription| key(&subscription.to) == wanted)
+    }
+
+    fn remove(&mut self, id: &TaskId, sink: u64, is_meant: impl Fn(&Watcher) -> bool) -> Vec<Subscription> {
+        let Some(all) = self.by_task.get_mut(id) else { return Vec::new() };
+        let removed = all.extract_if(.., |it| it.to.sink.id() == sink && is_meant(&it.to)).collect();
+        if all.iter().all(|it| it.to.sink.id() != sink) {
+            self.by_sink.get_mut(&sink).map(|tasks| tasks.ids.remove(id));
+        }
+        if all.is_empty() {
+            self.by_task.remove(id);
+        }
+        removed
+    }
+}
 
 pub(super) struct Notifiers {
     mesh: Arc<Mesh>,
-    store: Arc<dyn Store>,
     directory: Arc<Directory>,
     log: Arc<Log>,
     followed: Arc<Followed>,
-    running: Mutex<HashMap<Key, AbortHandle>>,
+    table: Mutex<Table>,
     returns: Batcher<(), Reconnected, ()>,
 }
 
 impl Notifiers {
-    pub fn new(
-        mesh: Arc<Mesh>,
-        store: Arc<dyn Store>,
-        directory: Arc<Directory>,
-        log: Arc<Log>,
-        followed: Arc<Followed>,
-    ) -> Arc<Self> {
-        let (running, returns) = Default::default();
-        let notifiers = Arc::new(Self { mesh, store, directory, log, followed, running, returns });
+    /// `followed` must have been made first, so that it has heard of a header by the time that this does.
+    pub fn new(mesh: Arc<Mesh>, directory: Arc<Directory>, log: Arc<Log>, followed: Arc<Followed>) -> Arc<Self> {
+        let (table, returns) = Default::default();
+        let notifiers = Arc::new(Self { mesh, directory, log, followed, table, returns });
+        let this = notifiers.clone();
+        notifiers.log.records.learned.add(move |task| this.wake(task));
         let this = notifiers.clone();
         notifiers.mesh.serve(Method::Owed, move |_, address, _| {
             this.directory.at(address).into_iter().for_each(|to| this.resume(to))
@@ -90,30 +124,87 @@ impl Notifiers {
         notifiers
     }
 
-    fn successor(&self, gone: &Presence) -> Option<Arc<Presence>> {
-        self.directory.entry_of(&gone.profile.key())?.presences.into_iter().find(|other| other.address != gone.address)
+    pub fn ids(&self) -> Vec<TaskId> {
+        self.table.lock().by_task.keys().cloned().collect()
     }
 
-    /// Sends the events after number `after`. With `anew`, one for the same task and watcher starts over.
-    pub fn start(self: &Arc<Self>, task: Arc<TaskRecord>, after: u64, to: Watcher, anew: bool) {
-        let key = (task.id.clone(), to.sink.id(), to.requester.as_ref().map(|requester| requester.address));
-        let mut running = self.running.lock();
-        if !anew && running.contains_key(&key) {
+    /// Sends the events after number `after`. With `anew`, a subscription for the same task and watcher starts over.
+    pub fn start(self: &Arc<Self>, task: Arc<TaskHeader>, after: u64, to: Watcher, anew: bool) {
+        let table = &mut *self.table.lock();
+        if !anew && table.find(&task.id, key(&to)).is_some() {
             return;
         }
-        let (this, follower, own_key) = (self.clone(), self.followed.follow(task, after), key.clone());
-        let notify = tokio::spawn(async move {
-            let done = tokio::select! {
-                biased;
-                done = this.notify(follower, &to) => done,
-                () = to.sink.closed() => false,
-            };
-            this.running.lock().remove(&own_key);
-            if let Some(next) = to.requester.filter(|_| !done).and_then(|requester| this.successor(&requester)) {
-                this.mesh.tell([next.address.node], Method::Owed, &next.address);
+        table.remove(&task.id, to.sink.id(), |other| key(other) == key(&to)).iter().for_each(Subscription::abort);
+        let tasks = table.by_sink.entry(to.sink.id()).or_insert_with(|| {
+            tokio::spawn(self.clone().end_with(to.sink.clone()));
+            SinkTasks::default()
+        });
+        tasks.ids.insert(task.id.clone());
+        let state = self.send(task.clone(), after, to.clone(), tasks.turn.clone());
+        let all = table.by_task.entry(task.id.clone()).or_default();
+        all.reserve_exact(1);
+        all.push(Subscription { to, state });
+    }
+
+    fn wake(self: &Arc<Self>, task: &Arc<TaskHeader>) {
+        let Table { by_task, by_sink } = &mut *self.table.lock();
+        for Subscription { to, state } in by_task.get_mut(&task.id).into_iter().flatten() {
+            if let (State::Idle { after, version }, Some(tasks)) = (&*state, by_sink.get(&to.sink.id()))
+                && task.version > *version
+            {
+                *state = self.send(task.clone(), *after, to.clone(), tasks.turn.clone());
+            }
+        }
+    }
+
+    fn send(
+        self: &Arc<Self>,
+        task: Arc<TaskHeader>,
+        after: u64,
+        to: Watcher,
+        turn: Arc<tokio::sync::Mutex<()>>,
+    ) -> State {
+        let (this, id, own_key) = (self.clone(), task.id.clone(), key(&to));
+        let follower = self.followed.follow(task, after, to.sink.share());
+        let mut updates = Updates { log: self.log.clone(), me: self.mesh.me(), follower, to, turn };
+        let sending = tokio::spawn(async move {
+            loop {
+                let stop = updates.send().await;
+                let mut table = this.table.lock();
+                // Read before the check, so that any later header wakes it.
+                let version = updates.follower.task().version;
+                let is_own =
+                    |it: &&mut Subscription| matches!(&it.state, State::Sending(it) if it.id() == tokio::task::id());
+                match (stop, table.find(&id, own_key).filter(is_own)) {
+                    (Stop::Idle, Some(_)) if !updates.follower.is_idle() => continue,
+                    (Stop::Idle, Some(it)) => it.state = State::Idle { after: updates.follower.position(), version },
+                    (Stop::Done, Some(_)) => drop(table.remove(&id, own_key.0, |other| key(other) == own_key)),
+                    (Stop::Closed, _) | (_, None) => {}
+                }
+                return;
             }
         });
-        running.insert(key, notify.abort_handle()).inspect(AbortHandle::abort);
+        State::Sending(sending.abort_handle())
+    }
+
+    /// Ends a sink's subscriptions when it closes, and leaves what is owed to its agents' other replicas.
+    async fn end_with(self: Arc<Self>, sink: Arc<dyn Sink>) {
+        sink.closed().await;
+        let (mut table, mut requesters) = (self.table.lock(), HashMap::default());
+        for id in table.by_sink.remove(&sink.id()).unwrap_or_default().ids {
+            for subscription in table.remove(&id, sink.id(), |_| true) {
+                subscription.abort();
+                requesters.extend(subscription.to.requester.map(|requester| (requester.address, requester)));
+            }
+        }
+        drop(table);
+        for next in requesters.values().filter_map(|requester| self.successor(requester)) {
+            self.mesh.tell([next.address.node], Method::Owed, &next.address);
+        }
+    }
+
+    fn successor(&self, gone: &Presence) -> Option<Arc<Presence>> {
+        self.directory.entry_of(&gone.profile.key())?.presences.into_iter().find(|other| other.address != gone.address)
     }
 
     /// Takes up what is owed to one of this node's agents.
@@ -124,33 +215,38 @@ impl Notifiers {
     async fn resume_all(self: Arc<Self>, (): (), returned: Vec<Reconnected>) -> Result<Vec<Result<()>>> {
         let returned: HashMap<_, _> =
             returned.into_iter().map(|Reconnected(presence)| (presence.profile.key(), presence)).collect();
-        let agents: Vec<_> = returned.keys().cloned().collect();
-        let owed = loop {
-            match self.store.tasks(TaskQuery::OwedTo(&agents)).await {
-                Ok(owed) => break owed,
-                Err(_) => sleep(RETRY).await,
-            }
-        };
-        for task in owed {
-            let Some((requester, presence)) =
-                task.requester.as_ref().and_then(|to| Some((to, returned.get(&to.agent)?)))
-            else {
+        let (agents, mut after): (Vec<_>, _) = (returned.keys().cloned().collect(), None);
+        loop {
+            let query = TaskQuery::OwedTo { agents: &agents, after: after.as_ref() };
+            let Ok(owed) = self.log.records.find(query, PAGE).await else {
+                sleep(RETRY).await;
                 continue;
             };
-            if requester.address == presence.address || self.directory.at(requester.address).is_none() {
-                tokio::spawn(self.clone().adopt(task.id, presence.clone()));
+            let adopt = |task: &Arc<TaskHeader>| {
+                let requester = task.requester.as_ref()?;
+                let presence = returned.get(&requester.agent)?;
+                let is_free = requester.address == presence.address || self.directory.at(requester.address).is_none();
+                is_free.then(|| self.adopt(task.clone(), presence.clone()))
+            };
+            join_all(owed.iter().filter_map(adopt).collect::<Vec<_>>()).await;
+            after = owed.last().map(|task| task.id.clone());
+            if owed.len() < PAGE {
+                return Ok(Vec::new());
             }
         }
-        Ok(Vec::new())
     }
 
-    async fn adopt(self: Arc<Self>, id: TaskId, presence: Arc<Presence>) {
+    async fn adopt(self: &Arc<Self>, task: Arc<TaskHeader>, presence: Arc<Presence>) {
         while let Some(connection) = presence.connection.as_ref().filter(|_| presence.is_live()) {
-            match self.log.apply(&id, Change::Adopt(presence.address)).await.map(|adopted| adopted.task) {
+            let to = Watcher { sink: connection.sink.clone(), requester: Some(presence.clone()) };
+            if self.table.lock().find(&task.id, key(&to)).is_some() {
+                return;
+            }
+            let id = &self.log.records.remember(task.clone()).id;
+            match self.log.apply(id, Change::Adopt(presence.address)).await.map(|adopted| adopted.task) {
                 Ok(task) if task.owed_to().is_some() => {
                     // A question that waits for its answer is asked again.
-                    let after = task.events - u64::from(task.state.is_paused());
-                    let to = Watcher { sink: connection.sink.clone(), requester: Some(presence.clone()) };
+                    let after = task.log.events - u64::from(task.state.is_paused());
                     return self.start(task, after, to, false);
                 }
                 Err(error) if error.code == Code::Unavailable => sleep(RETRY).await,
@@ -158,79 +254,12 @@ impl Notifiers {
             }
         }
     }
-
-    /// Returns whether there is no more to do for the task.
-    async fn notify(&self, mut follower: Follower, to: &Watcher) -> bool {
-        loop {
-            match self.step(&mut follower, to).await {
-                Ok(Some(done)) => return done,
-                Ok(None) => {}
-                Err(error) if error.code == Code::Unavailable => sleep(RETRY).await,
-                Err(_) => return true,
-            }
-        }
-    }
-
-    async fn step(&self, follower: &mut Follower, to: &Watcher) -> Result<Option<bool>> {
-        let events = follower.next().await?;
-        let task = follower.task();
-        if to.requester.as_ref().zip(task.requester.as_ref()).is_some_and(|(ours, now)| ours.address != now.address) {
-            return Ok(Some(true));
-        }
-        if !to.sink.wait_for_credit().await {
-            return Ok(Some(false));
-        }
-        let requester = to.requester.as_ref().map(|requester| requester.id());
-        let about = About {
-            target: task.agent.id.clone(),
-            to: requester.cloned(),
-            task_id: task.id.clone(),
-            context_id: task.context_id.clone(),
-        };
-        if !events.is_empty() {
-            events.into_iter().for_each(|event| to.sink.send(Frame::TaskUpdate(update(about.clone(), event))));
-            return Ok(None);
-        }
-        let whole = self.log.snapshot(&task, task.events).await?;
-        let Outcome { result, error, artifacts } = Outcome::of(whole);
-        let crossed = task.holder.is_some_and(|holder| holder.address.node != self.mesh.me());
-        let span =
-            TraceSpan::deliver(requester.map_or("result", |id| id.as_str()), crossed, task.traceparent.as_deref())
-                .with("a2a.task.id", &task.id);
-        let traceparent = span.traceparent().map(str::to_owned);
-        to.sink.send(Frame::TaskFinish(TaskResult { about, state: task.state, result, error, artifacts, traceparent }));
-        drop(span);
-        if requester.is_some() && task.owed_to().is_some() {
-            if !to.sink.confirm_read().await {
-                return Ok(Some(false));
-            }
-            // If this is lost, the result comes once more, which is the lesser harm.
-            _ = self.log.apply(&task.id, Change::Informed).await;
-        }
-        Ok(Some(true))
-    }
 }
 
-fn update(about: About, event: Event) -> TaskEvent {
-    let message = event.status().and_then(|status| status.message.clone());
-    let update = TaskEvent {
-        about,
-        event: event.number,
-        attempt: event.attempt,
-        state: event.status().map(|status| status.state),
-        text: message.as_ref().map(|message| text_of(&message.parts)),
-        message,
-        artifact: None,
-        append: None,
-        last_chunk: None,
-        metadata: event.metadata,
-        discarded_artifacts: None,
-    };
-    match event.kind {
-        EventKind::Artifact { artifact, append, last_chunk } => {
-            TaskEvent { artifact: Some(artifact), append: Some(append), last_chunk: Some(last_chunk), ..update }
+impl Subscription {
+    fn abort(&self) {
+        if let State::Sending(sending) = &self.state {
+            sending.abort();
         }
-        EventKind::Restarted { discarded, .. } => TaskEvent { discarded_artifacts: Some(discarded), ..update },
-        _ => update,
     }
 }

@@ -11,7 +11,7 @@ use crate::{
         a2a::{Artifact, Message, Part, TaskState, new_id},
         json::Json,
         limits,
-        task::{Chunk, EventKind},
+        task::{Chunk, EventKind, TaskHeader},
     },
 };
 
@@ -21,7 +21,7 @@ pub const RESULT: &str = "result";
 const MOST_WITHHELD_BYTES: usize = 1 << 20;
 
 impl Report {
-    fn is_last_word(&self) -> bool {
+    pub(super) fn is_last_word(&self) -> bool {
         match self {
             Self::Update { state, .. } => state.is_some_and(TaskState::is_terminal),
             report => !matches!(report, Self::Checkpoint(_)),
@@ -35,12 +35,12 @@ impl Lifecycle<'_> {
         if self.task.state.is_terminal() || (self.scanner.is_empty() && self.scanner.findings.is_empty()) {
             return self.report(by, report);
         }
-        let (before, mut by, mut report) = (self.task.clone(), by.clone(), report.clone());
+        let (before, mut by, mut report) = ((self.task.clone(), self.details.clone()), by.clone(), report.clone());
         self.scanner.scan(&mut (&mut report, &mut by.metadata));
         let changed = self.report(&by, &report)?;
         if let Some(refusal) = Finding::refusal(&self.scanner.findings).filter(|_| changed) {
-            *self.task = before;
-            self.task.answered = report.is_last_word();
+            (*self.task, *self.details) = before;
+            self.task.attempt.answered = report.is_last_word();
             self.fail(&refusal.message);
         }
         Ok(changed)
@@ -52,15 +52,16 @@ impl Lifecycle<'_> {
             return Err(Error::unknown_task(&task.id));
         }
         let is_last_word = report.is_last_word();
-        let moved_on = task.holder.is_some() && by.address.is_some_and(|address| task.former.contains(&address));
-        if by.attempt.map_or(moved_on, |attempt| attempt != task.attempt) {
-            return Err(Code::StaleAttempt.because(format!("task `{}` is now in attempt {}", task.id, task.attempt)));
-        }
-        if by.sequence.is_some() && by.sequence <= task.sequence {
+        check_attempt(task, by)?;
+        if by.sequence.is_some() && by.sequence <= task.attempt.sequence {
             return Ok(false);
         }
         if task.state.is_terminal() {
-            return if is_last_word { Ok(!std::mem::replace(&mut task.answered, true)) } else { Err(self.has_ended()) };
+            return if is_last_word {
+                Ok(!std::mem::replace(&mut task.attempt.answered, true))
+            } else {
+                Err(self.has_ended())
+            };
         }
         let mut metadata = by.metadata.clone();
         match report {
@@ -70,8 +71,8 @@ impl Lifecycle<'_> {
                 );
             }
             // It is no answer, and makes no event.
-            Report::Checkpoint(note) => return Ok(task.checkpoint.replace(note.clone()).as_ref() != Some(note)),
-            Report::Reply(_) if task.reported || task.last_ask > 1 => {
+            Report::Checkpoint(note) => return Ok(self.details.checkpoint.replace(note.clone()).as_ref() != Some(note)),
+            Report::Reply(_) if task.attempt.reported || task.asks.last > 1 => {
                 return Err(Error::field("message", "a reply must be the first answer to a task's first message"));
             }
             Report::Reply(message) => {
@@ -97,14 +98,14 @@ impl Lifecycle<'_> {
             }
         }
         self.annotate(metadata);
-        let task = &mut *self.task;
-        (task.reported, task.answered, task.sequence) = (true, is_last_word, by.sequence.or(task.sequence));
+        let attempt = &mut self.task.attempt;
+        (attempt.reported, attempt.answered, attempt.sequence) = (true, is_last_word, by.sequence.or(attempt.sequence));
         Ok(true)
     }
 
     fn update(&mut self, state: Option<TaskState>, message: Option<&Message>, chunk: Option<Chunk>) -> Result<()> {
-        let is_new = |chunk: &Chunk| !self.task.artifacts.contains(&chunk.artifact.artifact_id);
-        if self.task.artifacts.len() >= limits::TASK_ARTIFACTS && chunk.as_ref().is_some_and(is_new) {
+        let is_new = |chunk: &Chunk| !self.details.artifacts.contains(&chunk.artifact.artifact_id);
+        if self.details.artifacts.len() >= limits::TASK_ARTIFACTS && chunk.as_ref().is_some_and(is_new) {
             return Err(Code::TooLarge.because(format!("a task has at most {} artifacts", limits::TASK_ARTIFACTS)));
         }
         if chunk.as_ref().is_some_and(|chunk| chunk.artifact.artifact_id.len() > limits::ARTIFACT_ID_BYTES) {
@@ -116,22 +117,22 @@ impl Lifecycle<'_> {
         }
         // Only a take ends the wait for a holder, so that a task is never WORKING with nobody to answer for it.
         let is_allowed = |state: &TaskState| {
-            *state != TaskState::Submitted && (*state != TaskState::Working || self.task.holder.is_some())
+            *state != TaskState::Submitted && (*state != TaskState::Working || self.task.attempt.holder.is_some())
         };
         let state = state.filter(is_allowed).unwrap_or(self.task.state);
         if state.is_settled() && !only_a_chunk {
             self.release_withheld();
         }
-        let task = &mut *self.task;
+        let asks = &mut self.task.asks;
         if state.is_paused() {
-            task.asks.drain(..std::mem::take(&mut task.handed));
-            task.kept = task.artifacts.len();
-        } else if state == TaskState::Working && task.asks.is_empty() {
+            asks.open.drain(..std::mem::take(&mut asks.handed));
+            (self.details.kept, self.details.reopened) = (self.details.artifacts.len(), Vec::new());
+        } else if state == TaskState::Working && asks.open.is_empty() {
             // It went on by itself after a pause. Should it die now, the last message is what to send again.
-            (task.asks, task.handed) = (vec![task.last_ask], 1);
+            (asks.open, asks.handed) = (vec![asks.last], 1);
         }
         if only_a_chunk {
-            self.task.due = self.due();
+            self.task.due = self.due_from(self.now);
         } else {
             self.set(state, message);
         }
@@ -139,13 +140,18 @@ impl Lifecycle<'_> {
     }
 
     fn add(&mut self, mut chunk: Chunk) {
-        let (known, append, artifact) = (&mut self.task.artifacts, chunk.append, &mut chunk.artifact);
+        let (known, append, artifact) = (&mut self.details.artifacts, chunk.append, &mut chunk.artifact);
         if artifact.artifact_id.is_empty() {
             artifact.artifact_id = known.last().filter(|_| append).cloned().unwrap_or_else(new_id);
         }
         let is_known = known.contains(&artifact.artifact_id);
         if !is_known {
             known.push(artifact.artifact_id.clone());
+        }
+        if known[..self.details.kept].contains(&artifact.artifact_id)
+            && !self.details.reopened.contains(&artifact.artifact_id)
+        {
+            self.details.reopened.push(artifact.artifact_id.clone());
         }
         chunk.append &= is_known;
         let mut waiting = self.take_withheld(&chunk.artifact.artifact_id);
@@ -155,21 +161,21 @@ impl Lifecycle<'_> {
             true => ready.push(chunk),
             false => ready.extend(self.scanner.stream(&mut waiting, chunk)),
         }
-        // A paused task has no later chunk to wait for, and many artifacts at once must not swell the record.
-        let withheld: usize = self.task.withheld.iter().map(|chunk| chunk.artifact.size()).sum();
+        // A paused task has no later chunk to wait for, and many artifacts at once must not swell the details.
+        let withheld: usize = self.details.withheld.iter().map(|chunk| chunk.artifact.size()).sum();
         if self.task.state.is_paused() || withheld > MOST_WITHHELD_BYTES {
             ready.extend(self.scanner.finish(&mut waiting));
         }
-        self.task.withheld.extend(waiting);
+        self.details.withheld.extend(waiting);
         self.emit(ready);
     }
 
     fn take_withheld(&mut self, id: &str) -> Vec<Chunk> {
-        self.task.withheld.extract_if(.., |chunk| chunk.artifact.artifact_id == id).collect()
+        self.details.withheld.extract_if(.., |chunk| chunk.artifact.artifact_id == id).collect()
     }
 
     fn release_withheld(&mut self) {
-        while let Some(id) = self.task.withheld.first().map(|chunk| chunk.artifact.artifact_id.clone()) {
+        while let Some(id) = self.details.withheld.first().map(|chunk| chunk.artifact.artifact_id.clone()) {
             let mut waiting = self.take_withheld(&id);
             let ready = self.scanner.finish(&mut waiting);
             self.emit(ready);
@@ -177,17 +183,29 @@ impl Lifecycle<'_> {
     }
 
     fn emit(&mut self, chunks: Vec<Chunk>) {
-        for Chunk { artifact, append, last, metadata } in chunks {
-            let size = artifact.size();
-            self.record(EventKind::Artifact { artifact, append, last_chunk: last }, size);
-            self.annotate(metadata);
-        }
+        chunks.into_iter().for_each(|chunk| self.record_chunk(chunk));
     }
 
     fn annotate(&mut self, metadata: Option<Json>) {
-        if let (Some(metadata), Some(event)) = (metadata, self.task.tail.last_mut()) {
-            (event.size, self.task.bytes) = (event.size + metadata.get().len(), self.task.bytes + metadata.get().len());
+        let log = &mut self.task.log;
+        if let (Some(metadata), Some(event)) = (metadata, log.tail.last_mut()) {
+            (event.size, log.bytes) = (event.size + metadata.get().len(), log.bytes + metadata.get().len());
             event.metadata = Some(metadata);
         }
     }
+}
+
+/// Refuses a report from an earlier attempt, or from a socket that has lost the task to another.
+fn check_attempt(task: &TaskHeader, by: &Reporter) -> Result<()> {
+    let (attempt, id) = (&task.attempt, &task.id);
+    if by.attempt.is_some_and(|number| number != attempt.number) {
+        return Err(Code::StaleAttempt.because(format!("task `{id}` is now in attempt {}", attempt.number)));
+    }
+    let has_lost = by.address.zip(task.held_at()).is_some_and(|(address, holder)| {
+        attempt.former.contains(&address) || (by.is_displaced && address == holder && !task.state.is_terminal())
+    });
+    if has_lost {
+        return Err(Code::StaleAttempt.because(format!("task `{id}` has gone to another socket of its agent")));
+    }
+    Ok(())
 }

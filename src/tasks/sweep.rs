@@ -1,85 +1,83 @@
 //! The leader's maintenance jobs: ends the tasks whose time is up, and moves on those that a failure has stranded.
+//! It looks at queues, and reads tasks only to change them.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use futures_util::future::join_all;
 
-use super::{Tasks, change::Change, dispatcher::DispatchCommand};
+use super::{
+    Tasks,
+    change::Change,
+    dispatcher::DispatchCommand,
+    records::PAGE,
+    stranded::{Absence, Remedy},
+};
 use crate::{
-    background,
-    model::{Address, AgentKey, DECISION_AGENT, Result, TaskId, Timestamp},
-    queue::AbsenceTimer,
-    store::TaskQuery,
+    directory::Entry,
+    model::{
+        Address, AgentKey, DECISION_AGENT, Result, Timestamp,
+        task::{Place, TaskHeader, TaskQueue},
+    },
+    store::{QueueQuery, TaskQuery},
 };
 
-/// How long a replica that has gone may take to come back, before its tasks move to another.
-const REPLICA_GRACE: Duration = Duration::from_secs(5);
-const DUE_AT_ONCE: usize = 500;
+/// Each round goes on through all queues by this many steps of this many tasks. A long queue is one step.
+const STEPS: usize = 4;
+const STEP_TASKS: usize = 250;
+/// How many pages of one stranded queue are changed in a round.
+const PAGES_AT_ONCE: usize = 4;
 
-/// How long each task has been stranded, by its holder and by whether its agent is online.
-pub type Stranded = AbsenceTimer<(TaskId, Option<Address>, bool)>;
+/// What the leader keeps from one round to the next.
+#[derive(Default)]
+pub struct Sweep {
+    /// The last queue that it has come to.
+    after: Option<TaskQueue>,
+    stranded: HashMap<TaskQueue, Absence>,
+}
+
+fn addresses(agent: &Entry) -> Vec<Address> {
+    agent.presences.iter().map(|presence| presence.address).collect()
+}
 
 impl Tasks {
     /// Fails the open tasks that are due, and deletes the ended ones.
     pub async fn expire(&self) -> Result<()> {
         loop {
-            let due = self.store.tasks(TaskQuery::Due { by: Timestamp::now(), limit: DUE_AT_ONCE }).await?;
-            let (ended, open): (Vec<_>, Vec<_>) = due.iter().partition(|task| task.state.is_terminal());
-            join_all(open.iter().map(|task| self.log.apply(&task.id, Change::Expire))).await;
+            let due = self.log.records.find(TaskQuery::DueBy(Timestamp::now()), PAGE).await?;
+            let (ended, open): (Vec<_>, Vec<_>) = due.into_iter().partition(|task| task.state.is_terminal());
+            let expire = |task| self.log.apply(&self.log.records.remember(task).id, Change::Expire);
+            join_all(open.into_iter().map(expire)).await;
+            let ended: Vec<_> = ended.iter().map(|task| task.id.clone()).collect();
             if !ended.is_empty() {
-                self.store.delete_tasks(&ended.iter().map(|task| task.id.clone()).collect::<Vec<_>>()).await?;
+                self.store.delete_tasks(&ended).await?;
+                self.log.files.release(&ended).await?;
             }
-            if ended.len() < DUE_AT_ONCE {
+            if ended.len() < PAGE {
                 return Ok(());
             }
         }
     }
 
-    /// `elapsed` is how long all has been well since the last sweep.
-    pub async fn sweep(&self, stranded: &mut Stranded, elapsed: Duration) -> Result<()> {
-        let open = self.store.open_tasks(None).await?;
-        stranded.begin(elapsed);
-        let (mut changes, mut nudged, mut unknown) = (Vec::new(), HashSet::default(), HashSet::default());
-        for task in open {
-            let Some(agent) = self.directory.entry_of(&task.agent) else {
-                unknown.extend(Some(task.agent).filter(|agent| agent.id.as_str() != DECISION_AGENT));
+    /// `elapsed` is how long all has been well since the last round.
+    pub async fn sweep(&self, sweep: &mut Sweep, elapsed: Duration) -> Result<()> {
+        self.move_stranded(sweep, elapsed).await?;
+        let mut unknown = HashSet::default();
+        for (queue, length) in self.next_queues(sweep).await? {
+            let Some(addresses) = self.directory.entry_of(&queue.agent).as_ref().map(addresses) else {
+                unknown.extend(Some(queue.agent).filter(|agent| agent.id.as_str() != DECISION_AGENT));
                 continue;
             };
-            let (holder, online) = (task.holder.map(|holder| holder.address), !agent.presences.is_empty());
-            let is_held = agent.presences.iter().any(|presence| Some(presence.address) == holder);
-            if !task.waiting && task.state.is_paused() {
-                continue;
-            }
-            // One that is seen for the first time is most likely just on its way.
-            let away = stranded.note((task.id.clone(), holder, online));
-            // A take that failed may land later, and its dispatcher then knows nothing of it. So even a task that is held
-            // is checked, though ever more rarely.
-            let doubled = away.as_secs().checked_ilog2() > away.saturating_sub(elapsed).as_secs().checked_ilog2();
-            if !away.is_zero() && (task.waiting || !is_held || doubled) {
-                nudged.extend(agent.presences.iter().map(|presence| presence.address));
-            }
-            let grace = if online { self.grace.min(REPLICA_GRACE) } else { self.grace };
-            match holder {
-                _ if is_held || away < grace => {}
-                Some(from) if online || task.durable => changes.push((task.id, Change::Release { from })),
-                _ if online || task.durable => {}
-                _ => {
-                    let reason = format!(
-                        "agent `{}` was offline for more than {}",
-                        task.agent.id,
-                        humantime::format_duration(grace)
-                    );
-                    changes.push((task.id, Change::FailStranded { reason, holder: task.holder }));
+            match (Absence::of(queue.place, &addresses), queue.place) {
+                (Some(absence), _) => _ = sweep.stranded.entry(queue).or_insert(absence),
+                (None, Place::Working(holder)) => {
+                    self.dispatchers.tell(holder, DispatchCommand::Expect(length as usize))
                 }
+                (None, Place::Asked(holder)) => self.dispatchers.tell(holder, DispatchCommand::Backlog),
+                (None, Place::Paused(_)) => {}
+                (None, _) => addresses.into_iter().for_each(|to| self.dispatchers.tell(to, DispatchCommand::Backlog)),
             }
         }
-        for applied in
-            join_all(changes.into_iter().map(|(id, change)| self.log.apply(&id, change))).await.into_iter().flatten()
-        {
-            drop(self.offer(&applied.task));
-        }
-        nudged.into_iter().for_each(|address| drop(self.dispatchers.send(address, DispatchCommand::Reconcile)));
         self.webhook_senders.adopt_orphans().await?;
         match &self.directory.gone(unknown.into_iter().collect()).await?[..] {
             [] => Ok(()),
@@ -87,23 +85,72 @@ impl Tasks {
         }
     }
 
-    /// Fails the open tasks of agents that have been removed, and frees their contexts.
-    pub async fn abandon(&self, agents: &[AgentKey]) -> Result<()> {
-        let fail = |task: &crate::model::task::TaskBrief| {
-            self.log.apply(&task.id, Change::Fail(format!("agent `{}` was removed", task.agent.id)))
-        };
-        let failed = join_all(self.store.open_tasks(Some(agents)).await?.iter().map(fail)).await;
-        failed.into_iter().try_for_each(|failed| failed.map(drop))?;
-        self.store.forget_contexts(agents).await
+    /// Those of the agents that have just lost an address, and the next few of all.
+    async fn next_queues(&self, sweep: &mut Sweep) -> Result<HashMap<TaskQueue, u64>> {
+        let (departed, mut queues) = (self.departed.lock().keys().cloned().collect::<Vec<_>>(), HashMap::default());
+        for agents in departed.chunks(PAGE) {
+            agents.iter().for_each(|agent| _ = self.departed.lock().remove(agent));
+            queues.extend(self.store.task_queues(QueueQuery::Of(agents)).await?);
+        }
+        for _ in 0..STEPS {
+            let step =
+                self.store.task_queues(QueueQuery::After { queue: sweep.after.as_ref(), tasks: STEP_TASKS }).await?;
+            let is_last = step.iter().map(|(_, length)| *length as usize).sum::<usize>() < STEP_TASKS;
+            sweep.after = step.last().filter(|_| !is_last).map(|(queue, _)| queue.clone());
+            queues.extend(step);
+            if is_last {
+                break;
+            }
+        }
+        Ok(queues)
     }
 
-    /// Every node's maintenance job: heals whatever announcements it has missed.
-    pub(super) async fn keep_fresh(self: Arc<Self>) {
-        const PERIOD: Duration = Duration::from_secs(5);
-        loop {
-            _ = tokio::time::timeout(PERIOD, self.missed_news.notified()).await;
-            background::report(self.followed.refresh().await);
-            background::report(self.dispatchers.refresh().await);
+    async fn move_stranded(&self, sweep: &mut Sweep, elapsed: Duration) -> Result<()> {
+        let mut due = Vec::new();
+        sweep.stranded.retain(|queue, absence| {
+            let Some(agent) = self.directory.entry_of(&queue.agent) else { return false };
+            let lasts = absence.go_on(queue.place, &addresses(&agent), elapsed);
+            due.extend(absence.remedy(self.grace).filter(|_| lasts).map(|remedy| (queue.clone(), remedy)));
+            lasts
+        });
+        for some in due.chunks(PAGE / 10) {
+            let moved = join_all(some.iter().map(|(queue, remedy)| self.move_queue(queue, *remedy))).await;
+            for ((queue, _), is_empty) in some.iter().zip(moved) {
+                if is_empty? {
+                    sweep.stranded.remove(queue);
+                }
+            }
         }
+        Ok(())
+    }
+
+    /// Returns whether that has emptied the queue.
+    async fn move_queue(&self, queue: &TaskQueue, remedy: Remedy) -> Result<bool> {
+        for _ in 0..PAGES_AT_ONCE {
+            if self.change_first(queue, |task| remedy.change(task)).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Changes the first page of a queue. Returns whether that was all of it.
+    async fn change_first(&self, queue: &TaskQueue, change: impl Fn(&TaskHeader) -> Change) -> Result<bool> {
+        let (records, queues) = (&self.log.records, std::slice::from_ref(queue));
+        let tasks = records.find(TaskQuery::Queued { queues, after: None }, PAGE).await?;
+        let applied = tasks.iter().map(|task| self.log.apply(&records.remember(task.clone()).id, change(task)));
+        for applied in join_all(applied.collect::<Vec<_>>()).await {
+            drop(self.offer(&applied?.task));
+        }
+        Ok(tasks.len() < PAGE)
+    }
+
+    /// Fails the open tasks of agents that have been removed, and frees their contexts.
+    pub async fn abandon(&self, agents: &[AgentKey]) -> Result<()> {
+        for (queue, _) in self.store.task_queues(QueueQuery::Of(agents)).await? {
+            let fail = |_: &TaskHeader| Change::Fail(format!("agent `{}` was removed", queue.agent.id));
+            while !self.change_first(&queue, fail).await? {}
+        }
+        self.store.forget_contexts(agents).await
     }
 }

@@ -1,5 +1,6 @@
-//! Starts and breaks real Redis, MongoDB and router processes on loopback, for the tests and for `loadtest`.
+//! Starts and breaks real Redis, MongoDB, S3 and router processes on loopback, for the tests and for `loadtest`.
 
+mod bucket;
 mod cluster;
 mod mongo;
 mod node;
@@ -17,6 +18,7 @@ use std::{
 };
 
 pub use self::{
+    bucket::Bucket,
     cluster::{Cluster, TOKEN},
     mongo::Mongo,
     node::Node,

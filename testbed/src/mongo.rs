@@ -5,7 +5,6 @@ use mongodb::{
     Client, Database,
     bson::{Document, doc},
 };
-use tokio::net::TcpStream;
 
 use crate::{Launch, Process, TOKEN, free_port, process::is_a_process};
 
@@ -19,16 +18,20 @@ is_a_process!(Mongo);
 impl Mongo {
     /// `args` are further arguments, with spaces between them.
     pub async fn start(core: Option<usize>, args: &str) -> Result<Self> {
+        Self::launch(Launch::new("mongod").core(core), args).await
+    }
+
+    /// `launch` names the `mongod` to run.
+    pub async fn launch(launch: Launch, args: &str) -> Result<Self> {
         let port = free_port();
         let usual =
             format!("--dbpath . --port {port} --bind_ip 127.0.0.1 --nounixsocket --quiet --wiredTigerCacheSizeGB 1");
-        let mut mongo = Self { process: Launch::new("mongod").args(&usual).args(args).core(core).spawn()?, port };
+        let mut mongo = Self { process: launch.args(&usual).args(args).spawn()?, port };
         mongo.ready().await.map(|()| mongo)
     }
 
     pub async fn ready(&mut self) -> Result<()> {
-        let port = self.port;
-        self.process.until(|| async move { TcpStream::connect(("127.0.0.1", port)).await.is_ok() }).await?;
+        self.process.until_listening(self.port).await?;
         self.database("admin").await?.run_command(doc! {"ping": 1}).await?;
         Ok(())
     }

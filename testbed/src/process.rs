@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+use tokio::net::TcpStream;
 
 /// How to start a process. It runs in its own folder, and inherits no variable but `PATH`.
 #[derive(Debug, Clone, Default)]
@@ -158,6 +159,11 @@ impl Process {
         let (started, log) = (outcome.await.unwrap_or(false), self.log());
         anyhow::ensure!(started, "{name} did not start: {}", log.lines().last().unwrap_or_default());
         Ok(())
+    }
+
+    /// Waits until it accepts connections on a loopback port.
+    pub async fn until_listening(&mut self, port: u16) -> Result<()> {
+        self.until(|| async move { TcpStream::connect(("127.0.0.1", port)).await.is_ok() }).await
     }
 
     /// User and system time so far. Linux only.

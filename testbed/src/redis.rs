@@ -1,7 +1,6 @@
 //! A Redis that keeps nothing on disk, so a restart also wipes it.
 
 use anyhow::Result;
-use tokio::net::TcpStream;
 
 use crate::{Launch, Process, free_port, process::is_a_process};
 
@@ -28,8 +27,7 @@ impl Redis {
     }
 
     pub async fn ready(&mut self) -> Result<()> {
-        let port = self.port;
-        self.process.until(|| async move { TcpStream::connect(("127.0.0.1", port)).await.is_ok() }).await
+        self.process.until_listening(self.port).await
     }
 
     pub fn url(&self) -> String {

@@ -3,6 +3,7 @@
 pub mod collector;
 mod peer;
 pub mod programs;
+pub mod webhook;
 
 use std::time::Duration;
 
@@ -34,6 +35,17 @@ pub async fn dev(args: &str) -> Node {
 pub async fn shared_mongo() -> &'static Mongo {
     static MONGO: OnceCell<Mongo> = OnceCell::const_new();
     MONGO.get_or_init(async || Mongo::start(None, "").await.unwrap()).await
+}
+
+/// MongoDB 8.0, which takes smaller commands than later versions do.
+pub fn mongod_8_0() -> Launch {
+    Launch::new(std::env::var_os("MONGOD_8_0").expect("MONGOD_8_0, which scripts/test sets"))
+}
+
+/// As [`shared_mongo`], on MongoDB 8.0.
+pub async fn shared_mongo_8_0() -> &'static Mongo {
+    static MONGO: OnceCell<Mongo> = OnceCell::const_new();
+    MONGO.get_or_init(async || Mongo::launch(mongod_8_0(), "").await.unwrap()).await
 }
 
 pub fn unique_name() -> String {

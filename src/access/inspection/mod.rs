@@ -180,6 +180,15 @@ impl Inspector {
         self.classifier.as_ref().filter(|(_, applies_to)| applies_to.covers(scope)).map(|(classifier, _)| classifier)
     }
 
+    /// A file's URL can be handed to any agent, so every rule applies to an upload.
+    pub fn file_scanner(&self) -> Scanner<'_> {
+        Scanner::new(self.rules.iter().collect())
+    }
+
+    pub fn file_classifier(&self) -> Option<&Classifier> {
+        self.classifier.as_ref().map(|(classifier, _)| classifier)
+    }
+
     /// The agents to which some rule is confined.
     pub fn named_agents(&self) -> Vec<AgentId> {
         let scopes = self.rules.iter().map(|rule| &rule.applies_to).chain(self.classifier.iter().map(|it| &it.1));

@@ -13,7 +13,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tonic::Status;
 use tonic_types::{ErrorDetails, StatusExt};
 
-use super::operations::{Answer, Call};
+use super::{
+    document::Document,
+    operations::{Answer, Call},
+};
 use crate::{
     api::{Api, http::Caller, refusal::HttpResult},
     model::{
@@ -102,10 +105,11 @@ where
             };
             let unfit =
                 |fault| Code::InvalidResponse.because(format!("the agent's answer does not fit protobuf: {fault}"));
-            let encode = move |answer: Result<Json>| {
-                answer.and_then(|answer| serde_json::from_str::<A>(answer.get()).map_err(unfit)).map_err(status)
+            let encode = move |answer: Result<Document>| async move {
+                let (text, _charge) = answer?.whole().await?;
+                serde_json::from_str::<A>(&text).map_err(unfit)
             };
-            Ok::<_, Status>(tonic::Response::new(answers.map(encode).boxed()))
+            Ok::<_, Status>(tonic::Response::new(answers.then(encode).map(|answer| answer.map_err(status)).boxed()))
         }
     });
     let mut server = tonic::server::Grpc::new(tonic_prost::ProstCodec::<A, Q>::default())

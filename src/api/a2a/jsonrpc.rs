@@ -12,7 +12,7 @@ use serde_json::json;
 use super::{
     Refusal, event_stream,
     operations::{Answer, Call},
-    read_body, refuse, respond,
+    read_body, refuse,
 };
 use crate::{
     api::{Api, http::Caller, refusal::HttpResult},
@@ -75,7 +75,7 @@ pub async fn serve(
         }
     };
     match answer {
-        Ok(Answer::One(result)) => respond(200, render(Ok(result))),
+        Ok(Answer::One(result)) => super::answer(result, render),
         Ok(Answer::Stream(events)) => event_stream(events, render),
         Err(error) => {
             // What JSON-RPC or A2A has no code for is told by the status, which proxies and clients act on.

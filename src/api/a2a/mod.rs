@@ -2,25 +2,25 @@
 //! binding renders the answer.
 
 mod card;
+mod document;
 mod grpc;
 mod jsonrpc;
 mod operations;
 mod rest;
 mod streams;
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use axum::{
     Router,
+    body::Body,
     http::request::Parts,
-    response::{
-        IntoResponse, Response, Sse,
-        sse::{Event, KeepAlive},
-    },
+    response::{IntoResponse, Response},
     routing::{any, get, post},
 };
 pub use card::render as published_card;
-use futures_util::{StreamExt, stream::BoxStream};
+use document::Document;
+use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
 use super::{
     http::{read_body, text},
@@ -47,16 +47,44 @@ pub fn routes(routes: &mut Routes) {
     );
 }
 
+/// `render` puts the binding's own around an answer or an error.
+fn answer(Document { json, large }: Document, render: impl FnOnce(Result<Json>) -> String) -> Response {
+    let text = render(Ok(json));
+    if large.is_empty() {
+        return respond(200, text);
+    }
+    respond(200, String::new()).map(|_| Body::from_stream(document::body(text, large)))
+}
+
+/// The framing is our own since an event may come in pieces, which axum's `Sse` has no way to send.
 fn event_stream(
-    events: BoxStream<'static, Result<Json>>,
+    events: BoxStream<'static, Result<Document>>,
     render: impl Fn(Result<Json>) -> String + Send + 'static,
 ) -> Response {
-    let events = events.map(move |event| {
-        let kind = if event.is_ok() { Event::default() } else { Event::default().event("error") };
-        // In JSON a line break can only be white space, and not every client joins the lines of an event.
-        Ok::<_, Infallible>(kind.data(render(event).replace(['\n', '\r'], " ")))
+    // In JSON a line break can only be white space, and not every client joins the lines of an event.
+    let in_one_line = |text: &[u8]| {
+        text.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect::<Vec<_>>()
+    };
+    let events = stream::unfold(events, async |mut events| {
+        let event =
+            tokio::time::timeout(KEEP_ALIVE, events.next()).await.ok().map_or(Some(None), |event| event.map(Some))?;
+        Some((event, events))
     });
-    ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::new().interval(KEEP_ALIVE))).into_response()
+    let body = events.flat_map(move |event| {
+        let (start, text, large) = match event {
+            None => (":", String::new(), Vec::new()),
+            Some(Ok(Document { json, large })) => ("data: ", render(Ok(json)), large),
+            Some(Err(error)) => ("event: error\ndata: ", render(Err(error)), Vec::new()),
+        };
+        if large.is_empty() {
+            return stream::iter([Ok([start.as_bytes(), &in_one_line(text.as_bytes()), b"\n\n"].concat())])
+                .left_stream();
+        }
+        let pieces = document::body(start.to_owned() + &text, large).map_ok(move |piece| in_one_line(&piece));
+        pieces.chain(stream::iter([Ok(b"\n\n".to_vec())])).right_stream()
+    });
+    let headers = [("content-type", "text/event-stream"), ("cache-control", "no-cache"), ("x-accel-buffering", "no")];
+    (headers, Body::from_stream(body)).into_response()
 }
 
 /// Whether the request says that it speaks 1.0. A method's name and a path show their version by themselves.

@@ -7,32 +7,33 @@ use axum::http::request::Parts;
 use futures_util::{StreamExt, future::try_join_all, stream::BoxStream};
 use serde_json::json;
 
-use super::{asks_for_current, card, streams, text};
+use super::{
+    asks_for_current, card,
+    document::{Document, TaskWriter},
+    streams, text,
+};
 use crate::{
     api::Api,
     directory::Entry,
     model::{
         Code, Error, IdempotencyKey, Result, TaskId, Timestamp,
-        a2a::{
-            Dialect, HookConfig, Operation, Query, Role, SendRequest, StreamEvent, Task, TaskPage, TaskState,
-            check_parts,
-        },
-        excerpt,
+        a2a::{Dialect, HookConfig, Operation, Query, Role, SendRequest, TaskPage, TaskState, check_parts},
         json::{self, Json},
-        task::{Extras, TaskRecord},
+        task::{Extras, TaskHeader},
         user::Identity,
     },
     store::Listing,
-    tasks::{NewTask, Tasks},
+    tasks::{Include, NewTask, Tasks},
     telemetry::{self, TraceSpan},
 };
 
 const PAGE: std::ops::RangeInclusive<usize> = 1..=100;
 const USUAL_PAGE: usize = 50;
+const READ_AT_ONCE: usize = 4;
 
 pub enum Answer {
-    One(Json),
-    Stream(BoxStream<'static, Result<Json>>),
+    One(Document),
+    Stream(BoxStream<'static, Result<Document>>),
 }
 
 pub struct Call {
@@ -78,12 +79,16 @@ impl Call {
             .with("rpc.method", name)
             .with("gen_ai.agent.id", self.agent.profile.id());
         self.traceparent = step.traceparent().map(str::to_owned);
+        let translate = move |answer: Document| answer.map(|json| dialect.write_answer(operation, json));
         Ok(match step.run(self.dispatch(operation, params.get())).await? {
-            Answer::One(answer) => Answer::One(dialect.write_answer(operation, answer)),
-            Answer::Stream(events) => {
-                Answer::Stream(events.map(move |event| Ok(dialect.write_answer(operation, event?))).boxed())
-            }
+            Answer::One(answer) => Answer::One(translate(answer)),
+            Answer::Stream(events) => Answer::Stream(events.map(move |event| event.map(translate)).boxed()),
         })
+    }
+
+    fn writer(&self) -> TaskWriter {
+        let share = self.api.services.budget.share(Some(&self.who.user));
+        TaskWriter { tasks: self.tasks().clone(), share, dialect: self.dialect }
     }
 
     fn tasks(&self) -> &Arc<Tasks> {
@@ -97,31 +102,32 @@ impl Call {
                 return self.send(json::parse(params, "")?, operation.streams()).await;
             }
             Operation::Subscribe => return self.subscribe(query()?).await,
-            Operation::Get => Json::of(&self.get(query()?).await?),
-            Operation::List => Json::of(&self.list(query()?).await?),
-            Operation::Cancel => Json::of(&self.cancel(query()?).await?),
-            Operation::CreateHook => Json::of(&self.create_hook(json::parse(params, "")?).await?),
+            Operation::Get => self.get(query()?).await?,
+            Operation::List => self.list(query()?).await?,
+            Operation::Cancel => self.cancel(query()?).await?,
+            Operation::CreateHook => Document::of(&self.create_hook(json::parse(params, "")?).await?),
             Operation::GetHook | Operation::ListHooks | Operation::DeleteHook => {
                 self.hooks(operation, query()?).await?
             }
             Operation::Card => {
                 let profile = self.api.services.directory.whole(&self.agent.profile).await?;
-                Json::of(&card::render(&self.api.settings, &profile, self.dialect == Dialect::Current))
+                Document::of(&card::render(&self.api.settings, &profile, self.dialect == Dialect::Current))
             }
         }))
     }
 
     /// A task that is not this agent's looks like a missing one.
-    async fn own(&self, field: &str, id: Option<&str>) -> Result<Arc<TaskRecord>> {
+    async fn own(&self, field: &str, id: Option<&str>) -> Result<Arc<TaskHeader>> {
         self.confirm(self.tasks().recall(&self.who, &task_id(field, id)?).await?)
     }
 
-    fn confirm(&self, task: Arc<TaskRecord>) -> Result<Arc<TaskRecord>> {
+    fn confirm(&self, task: Arc<TaskHeader>) -> Result<Arc<TaskHeader>> {
         if task.agent == self.agent.profile.key() { Ok(task) } else { Err(Error::unknown_task(&task.id)) }
     }
 
-    async fn shown(&self, task: &TaskRecord, history: Option<usize>) -> Result<Task> {
-        Ok(self.tasks().snapshot(task, task.events).await?.with_history(history))
+    async fn shown(&self, task: Arc<TaskHeader>, include: Include) -> Result<Document> {
+        let until = task.log.events;
+        self.writer().write(task, until, include).await
     }
 
     async fn send(
@@ -137,17 +143,12 @@ impl Call {
         if message.role != Role::User {
             return Err(Error::field("message.role", "must be the user's"));
         }
-        let mut kinds = message.parts.iter().filter_map(|part| part.media_type.as_deref());
-        if let Some(kind) = kinds.find(|kind| !self.agent.profile.agent.accepts(kind)) {
-            return Err(
-                Code::UnsupportedContent.because(format!("no skill of this agent takes `{}`", excerpt(kind, 100)))
-            );
-        }
         let configuration = configuration.unwrap_or_default();
         let new = NewTask {
             context_id: parse_given("message.contextId", message.context_id.as_deref())?,
             task_id: parse_given("message.taskId", message.task_id.as_deref())?,
             key: self.key.clone(),
+            is_blocking: !streams && configuration.return_immediately != Some(true),
             traceparent: self.traceparent.clone(),
             extras: Extras {
                 metadata,
@@ -156,20 +157,19 @@ impl Call {
             },
             hook: configuration
                 .task_push_notification_config
-                .map(|config| self.tasks().hook(config, self.dialect))
+                .map(|config| self.tasks().hook(&self.who, config, self.dialect))
                 .transpose()?,
             ..NewTask::new(agent, self.who.user.clone(), message)
         };
-        let (task, history) = (self.api.services.start_task(&self.who, new).await?.task, configuration.history_length);
+        let task = self.api.services.start_task(&self.who, new).await?.task;
+        let include = Include::history(configuration.history_length);
         if streams {
-            return streams::from_start(self.tasks(), task, history).await.map(Answer::Stream);
+            return streams::from_start(&self.writer(), &self.who, task, include).await.map(Answer::Stream);
+        } else if configuration.return_immediately == Some(true) {
+            return Ok(Answer::One(self.shown(task, include).await?.into_event()));
         }
-        let answer = if configuration.return_immediately == Some(true) {
-            StreamEvent::Task(self.shown(&task, history).await?)
-        } else {
-            streams::outcome(self.tasks(), task, history).await?
-        };
-        Ok(Answer::One(Json::of(&answer)))
+        let follower = self.tasks().follow(&self.who, task.clone(), task.asks.last);
+        streams::outcome(&self.writer(), follower, include).await.map(Answer::One)
     }
 
     async fn subscribe(&self, query: Query) -> Result<Answer> {
@@ -177,23 +177,24 @@ impl Call {
         if task.state.is_terminal() {
             return Err(Code::TaskEnded.because("the task has ended, so there is nothing to subscribe to"));
         }
-        streams::from_snapshot(self.tasks(), task.clone(), task.events, None).await.map(Answer::Stream)
+        let follower = self.tasks().follow(&self.who, task.clone(), task.log.events);
+        streams::from_snapshot(&self.writer(), follower, Include::ALL).await.map(Answer::Stream)
     }
 
-    async fn get(&self, query: Query) -> Result<Task> {
+    async fn get(&self, query: Query) -> Result<Document> {
         let task = self.confirm(self.tasks().get(&self.who, &task_id("id", query.id.as_deref())?).await?)?;
-        self.shown(&task, query.history_length).await
+        self.shown(task, Include::history(query.history_length)).await
     }
 
-    async fn cancel(&self, query: Query) -> Result<Task> {
+    async fn cancel(&self, query: Query) -> Result<Document> {
         let cancelled = self.tasks().cancel(&self.who, &self.own("id", query.id.as_deref()).await?.id).await;
         let task = cancelled.map_err(|error| {
             if error.code == Code::TaskEnded { Code::NotCancelable.because(error.message) } else { error }
         })?;
-        self.shown(&task, None).await
+        self.shown(task, Include::ALL).await
     }
 
-    async fn list(&self, query: Query) -> Result<TaskPage> {
+    async fn list(&self, query: Query) -> Result<Document> {
         let page_size = query.page_size.unwrap_or(USUAL_PAGE);
         if !PAGE.contains(&page_size) {
             return Err(Error::field("pageSize", format!("must be from {} to {}", PAGE.start(), PAGE.end())));
@@ -221,17 +222,18 @@ impl Call {
             .filter(|_| has_more)
             .map(|last| format!("{}_{}", last.status_at.0, last.id))
             .unwrap_or_default();
-        let (mut tasks, with_artifacts) = (Vec::new(), query.include_artifacts == Some(true));
-        // A few at a time, since each may be large until its artifacts are dropped.
-        for some in records.chunks(4) {
-            let shown = try_join_all(some.iter().map(|task| self.shown(task, query.history_length))).await?;
-            tasks.extend(
-                shown
-                    .into_iter()
-                    .map(|task| if with_artifacts { task } else { Task { artifacts: Vec::new(), ..task } }),
-            );
+        let include = Include { history: query.history_length, artifacts: query.include_artifacts == Some(true) };
+        let show = async |task| {
+            self.shown(if include.artifacts { self.tasks().current(task).await? } else { task }, include).await
+        };
+        let (mut tasks, mut large) = (Vec::new(), Vec::new());
+        for some in records.chunks(READ_AT_ONCE) {
+            for shown in try_join_all(some.iter().map(|task| show(task.clone())).collect::<Vec<_>>()).await? {
+                tasks.push(shown.json);
+                large.extend(shown.large);
+            }
         }
-        Ok(TaskPage { tasks, next_page_token, page_size, total_size })
+        Ok(Document { json: Json::of(&TaskPage { tasks, next_page_token, page_size, total_size }), large })
     }
 
     /// Webhooks hold the caller's secrets, so not even the agent's owner may see them.
@@ -246,24 +248,25 @@ impl Call {
 
     async fn create_hook(&self, config: HookConfig) -> Result<HookConfig> {
         let id = self.callers_own(Some(&config.task_id)).await?;
-        let hook = self.tasks().hook(config, self.dialect)?;
-        self.tasks().set_hook(&self.who, &id, hook.clone()).await.map(|()| hook.config)
+        let hook = self.tasks().hook(&self.who, config.clone(), self.dialect)?;
+        let config = HookConfig { id: hook.config.id.clone(), ..config };
+        self.tasks().set_hook(&self.who, &id, hook).await.map(|()| config)
     }
 
-    async fn hooks(&self, operation: Operation, query: Query) -> Result<Json> {
+    async fn hooks(&self, operation: Operation, query: Query) -> Result<Document> {
         let id = self.callers_own(query.task_id.as_deref()).await?;
         if operation == Operation::DeleteHook {
             let hook = query.id.ok_or_else(|| Error::field("id", "is missing"))?;
-            return self.tasks().remove_hook(&self.who, &id, hook).await.map(|()| Json::of(&json!({})));
+            return self.tasks().remove_hook(&self.who, &id, hook).await.map(|()| Document::of(&json!({})));
         }
-        let task = self.tasks().get(&self.who, &id).await?;
-        let mut configs = task.hooks.iter().map(|hook| HookConfig { task_id: id.to_string(), ..hook.config.clone() });
+        let configs = self.tasks().hooks(&id).await?;
+        let mut configs = configs.into_iter().map(|config| HookConfig { task_id: id.to_string(), ..config });
         if operation == Operation::ListHooks {
-            return Ok(Json::of(&json!({"configs": configs.collect::<Vec<_>>(), "nextPageToken": ""})));
+            return Ok(Document::of(&json!({"configs": configs.collect::<Vec<_>>(), "nextPageToken": ""})));
         }
         let config = configs.find(|config| query.id.as_ref().is_none_or(|id| *id == config.id));
         config
-            .map(|config| Json::of(&config))
+            .map(|config| Document::of(&config))
             .ok_or_else(|| Code::UnknownTask.because("the task has no such push notification config"))
     }
 }

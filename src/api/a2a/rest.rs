@@ -9,9 +9,9 @@ use axum::{
 };
 
 use super::{
-    Refusal, event_stream,
+    Refusal, answer, event_stream,
     operations::{Answer, Call},
-    read_body, respond, text,
+    read_body, text,
 };
 use crate::{
     api::{Api, http::Caller, openapi::Routes, refusal::HttpResult},
@@ -50,12 +50,12 @@ pub async fn serve(
     params.remove("task_id");
     params.extend(names.iter().zip(ids).map(|(name, id)| ((*name).to_owned(), Json::of(&id))));
 
+    let render =
+        |outcome: Result<Json>| outcome.map_or_else(|error| Refusal(error).body(), |json| json.get().to_owned());
     Ok(match Call::new(api, who, &agent, &head, dialect)?.perform(operation, Json::of(&params)).await? {
-        Answer::Stream(events) => {
-            event_stream(events, |event| event.map_or_else(|error| Refusal(error).body(), |json| json.get().to_owned()))
-        }
-        Answer::One(json) => {
-            let mut response = respond(200, json.get().to_owned());
+        Answer::Stream(events) => event_stream(events, render),
+        Answer::One(document) => {
+            let mut response = answer(document, render);
             if text(&head, "accept").is_some_and(|accepted| accepted.contains(MEDIA_TYPE)) {
                 response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
             }

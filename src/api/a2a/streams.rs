@@ -4,69 +4,59 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
+use super::document::{Document, TaskWriter};
 use crate::{
     model::{
         Result,
         a2a::StreamEvent,
-        json::Json,
-        task::{Event, EventKind, TaskRecord},
+        task::{Event, EventKind, TaskHeader},
+        user::Identity,
     },
-    tasks::Tasks,
+    tasks::{Follower, Include},
 };
 
 /// A stream is one message or else a task with updates, so it waits this long to learn which.
 const FIRST_ANSWER: Duration = Duration::from_millis(500);
 
-type Events = BoxStream<'static, Result<Json>>;
+type Events = BoxStream<'static, Result<Document>>;
 
-fn is_settled(event: &Event) -> bool {
-    event.status().is_some_and(|status| status.state.is_settled())
+fn is_reply(event: &Event) -> bool {
+    matches!(event.kind, EventKind::Replied(_))
 }
 
-/// Waits until the task ends or asks for something, after its latest message.
-pub async fn outcome(tasks: &Tasks, task: Arc<TaskRecord>, history: Option<usize>) -> Result<StreamEvent> {
-    let mut follower = tasks.follow(task.clone(), task.last_ask);
-    let last = loop {
-        let events = follower.next().await?;
-        if events.is_empty() || events.iter().any(is_settled) {
-            break events.into_iter().find(is_settled);
-        }
-    };
-    let task = follower.task();
-    match &last {
-        Some(Event { kind: EventKind::Replied(status), .. }) if let Some(message) = &status.message => {
-            Ok(StreamEvent::Message(message.clone()))
-        }
-        last => Ok(StreamEvent::Task(
-            tasks.snapshot(&task, last.as_ref().map_or(task.events, |last| last.number)).await?.with_history(history),
-        )),
+/// Waits until the task ends or asks for something.
+pub async fn outcome(writer: &TaskWriter, mut follower: Follower, include: Include) -> Result<Document> {
+    let (last, task) = (follower.outcome().await?, follower.task());
+    if let Some(message) = last.as_ref().filter(|last| is_reply(last)).and_then(Event::message) {
+        return Ok(Document::of(&StreamEvent::Message(message.clone())));
     }
+    let until = last.map_or(task.log.events, |last| last.number);
+    Ok(writer.write(task, until, include).await?.into_event())
 }
 
-pub async fn from_start(tasks: &Tasks, task: Arc<TaskRecord>, history: Option<usize>) -> Result<Events> {
-    let mut follower = tasks.follow(task.clone(), 0);
-    _ = tokio::time::timeout(FIRST_ANSWER, follower.until(|task| task.reported || task.state.is_terminal())).await;
-    let newest = follower.task();
-    if let Some(Event { kind: EventKind::Replied(status), .. }) = newest.tail.last()
-        && let Some(message) = &status.message
-    {
-        return Ok(stream::iter([Ok(Json::of(&StreamEvent::Message(message.clone())))]).boxed());
+pub async fn from_start(
+    writer: &TaskWriter,
+    who: &Identity,
+    task: Arc<TaskHeader>,
+    include: Include,
+) -> Result<Events> {
+    let mut follower = writer.tasks.follow(who, task.clone(), task.asks.last);
+    let has_answer = |task: &TaskHeader| task.attempt.reported || task.state.is_terminal();
+    _ = tokio::time::timeout(FIRST_ANSWER, follower.until(has_answer)).await;
+    if follower.task().log.tail.last().is_some_and(is_reply) {
+        return Ok(stream::iter([outcome(writer, follower, include).await]).boxed());
     }
-    from_snapshot(tasks, newest, task.last_ask, history).await
+    from_snapshot(writer, follower, include).await
 }
 
-/// The task as of event number `after`, and then each event until it ends or asks for something.
-pub async fn from_snapshot(tasks: &Tasks, task: Arc<TaskRecord>, after: u64, history: Option<usize>) -> Result<Events> {
-    let follower = tasks.follow(task.clone(), after);
-    let first = Json::of(&StreamEvent::Task(tasks.snapshot(&task, after).await?.with_history(history)));
-    let batches = stream::try_unfold(Some(follower), |follower| async {
-        let Some(mut follower) = follower else { return Ok(None) };
-        let (mut events, task) = (follower.next().await?, follower.task());
-        let end = events.iter().position(is_settled);
-        events.truncate(end.map_or(usize::MAX, |end| end + 1));
-        let goes_on = end.is_none() && !events.is_empty();
-        let rendered = events.into_iter().map(move |event| Ok(Json::of(&event.streamed(&task))));
-        Result::Ok(Some((stream::iter(rendered), goes_on.then_some(follower))))
+/// The task as of where the follower is, and then each event until it ends or asks for something.
+pub async fn from_snapshot(writer: &TaskWriter, follower: Follower, include: Include) -> Result<Events> {
+    let first = writer.write(follower.task(), follower.position(), include).await?.into_event();
+    let batches = stream::try_unfold(follower.until_settled(), async |mut follower| {
+        let (events, task) = (follower.next().await?, follower.task());
+        let goes_on = !events.is_empty();
+        let rendered = events.into_iter().map(move |event| Ok(Document::of(&event.streamed(&task))));
+        Result::Ok(goes_on.then_some((stream::iter(rendered), follower)))
     });
     Ok(stream::iter([Ok(first)]).chain(batches.try_flatten()).boxed())
 }

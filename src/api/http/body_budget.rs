@@ -11,7 +11,7 @@ use axum::{
 use futures_util::{StreamExt, TryStreamExt, future::ready, stream};
 use parking_lot::Mutex;
 
-use super::Admission;
+use super::{Admission, files::is_upload};
 use crate::{
     api::Api,
     budget::{self, Charge, Pool, SMALL_BYTES},
@@ -53,7 +53,7 @@ impl BodyCharge {
 }
 
 pub async fn charge_body(State(api): State<Arc<Api>>, request: Request, next: Next) -> Response {
-    if request.body().is_end_stream() {
+    if request.body().is_end_stream() || is_upload(&request) {
         return next.run(request).await;
     }
     let login = Admission::of(request.extensions()).ok().flatten();

@@ -61,7 +61,7 @@ pub fn cors(settings: &ApiSettings) -> CorsLayer {
     CorsLayer::new()
         .allow_origin(allowed)
         .allow_headers(AllowHeaders::mirror_request())
-        .expose_headers([header::RETRY_AFTER])
+        .expose_headers([header::RETRY_AFTER, header::CONTENT_DISPOSITION, header::CONTENT_RANGE, header::ETAG])
         .allow_methods(AllowMethods::mirror_request())
 }
 

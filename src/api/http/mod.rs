@@ -5,6 +5,7 @@ mod audit;
 mod body;
 mod body_budget;
 mod caller;
+mod files;
 mod gate;
 mod manifest;
 mod readiness;
@@ -68,6 +69,7 @@ pub fn routes(routes: &mut super::openapi::Routes) {
         .query::<tasks::Paging>()
         .gives::<tasks::RecentTasks>();
     routes.add("GET /api/tasks/{id}", "A task's timeline", tasks::get).gives::<tasks::TaskTimeline>();
+    files::routes(routes);
     let trail = routes.add("GET /api/audit", "A page of the audit trail, for admins", audit::audit);
     trail.query::<crate::model::audit::Filter>().query::<audit::Paging>().gives::<audit::AuditPage>();
     routes.describe("GET /healthz", "Whether the process serves").open().gives_as::<String>("text/plain");

@@ -64,14 +64,13 @@ pub struct RecentTasks {
 
 fn step(event: &Event) -> Option<Step> {
     let status = event.status()?;
-    let asked = if let EventKind::Asked { message, .. } = &event.kind { Some(message) } else { None };
-    let text = asked.or(status.message.as_ref()).map(Message::opening);
+    let text = event.message().map(Message::opening);
     Some(Step {
         event: event.number,
         attempt: event.attempt,
         at: status.timestamp,
         state: status.state,
-        asked: asked.is_some(),
+        asked: matches!(event.kind, EventKind::Asked { .. }),
         text,
     })
 }
@@ -95,12 +94,11 @@ pub async fn get(
     let (who, engine) = (caller.required()?, &api.services.tasks);
     let task = engine.get(&who, &id.parse().map_err(|_| Error::unknown_task(excerpt(&id, 128)))?).await?;
     let (mut timeline, mut after) = (Vec::new(), 0);
-    while after < task.events {
-        let events = engine.events(&task, after).await?;
-        after += events.len() as u64;
+    while after < task.log.events {
+        let events = engine.entries(&task, after).await?;
+        after = events.last().map_or(task.log.events, |last| last.number);
         timeline.extend(events.iter().filter_map(step));
         timeline.drain(1..timeline.len().saturating_sub(limits::STATE_ITEMS).max(1));
     }
-    let summary = TaskSummary { text: timeline.first().and_then(|first| first.text.clone()), ..task.summary() };
-    Ok(Json(TaskTimeline { summary, attempt: task.attempt, timeline }))
+    Ok(Json(TaskTimeline { summary: task.summary(), attempt: task.attempt.number, timeline }))
 }

@@ -13,9 +13,9 @@ use crate::{
         AgentId, ContextId, Error, IdempotencyKey, Result, TaskId,
         a2a::{Artifact, Message, Part, Role, TaskState},
         json::Json,
-        task::TaskRecord,
+        task::TaskHeader,
     },
-    tasks::NewTask,
+    tasks::{Include, NewTask},
 };
 
 /// Many clients give a call up after a minute.
@@ -105,9 +105,10 @@ pub async fn cancel(call: ToolRequest, Cancel { task_id }: Cancel) -> Result<Out
 
 impl ToolRequest {
     /// Reports each event as progress, until the task rests, the wait is over, or the client leaves. The task goes on.
-    async fn follow(&self, task: Arc<TaskRecord>, wait: Duration) -> Result<Outcome> {
-        let (mut told, token) = (task.events, self.context.meta.get_progress_token());
-        let mut follower = self.api.services.tasks.follow(task.clone(), told);
+    async fn follow(&self, task: Arc<TaskHeader>, wait: Duration) -> Result<Outcome> {
+        let (tasks, token) = (&self.api.services.tasks, self.context.meta.get_progress_token());
+        let mut follower = tasks.follow(&self.who, task.clone(), task.log.events).until_settled();
+        follower.skip_contents();
         let report = async |number: u64, text: String| {
             if let Some(token) = token.clone() {
                 let progress = ProgressNotificationParam::new(token, number as f64).with_message(text);
@@ -116,26 +117,29 @@ impl ToolRequest {
         };
         let watch = async {
             // So that a client which gives up waiting still has the id.
-            report(told, format!("task {}", task.id)).await;
-            while !(follower.task().state.is_settled() && follower.task().events == told) {
-                for event in follower.next().await? {
+            report(task.log.events, format!("task {}", task.id)).await;
+            while !task.state.is_settled()
+                && let events = follower.next().await?
+                && !events.is_empty()
+            {
+                for event in events {
                     let said = event.status().map(|status| match &status.message {
                         Some(message) => message.opening(),
                         None => status.state.name(),
                     });
-                    told = event.number;
-                    report(told, said.unwrap_or_else(|| "a part of the answer has come".to_owned())).await;
+                    report(event.number, said.unwrap_or_else(|| "a part of the answer has come".to_owned())).await;
                 }
             }
             Ok::<_, Error>(())
         };
         let ended = tokio::time::timeout(wait, self.context.ct.run_until_cancelled(watch)).await;
         ended.ok().flatten().transpose()?;
-        self.outcome(&follower.task()).await
+        self.outcome(&*tasks.current(follower.task()).await?).await
     }
 
-    async fn outcome(&self, record: &TaskRecord) -> Result<Outcome> {
-        let task = self.api.services.tasks.snapshot(record, record.events).await?;
+    async fn outcome(&self, record: &TaskHeader) -> Result<Outcome> {
+        let (task, _charge) =
+            self.api.services.tasks.snapshot(&self.who, record, record.log.events, Include::NO_HISTORY).await?;
         let (text, state) = (task.text(), record.state);
         let has_more = task.artifacts.iter().flat_map(|artifact| &artifact.parts).any(|part| part.text.is_none());
         Ok(Outcome {

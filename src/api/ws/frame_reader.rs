@@ -95,7 +95,7 @@ impl<'a> FrameReader<'a> {
             self.send_collected();
             self.from = from;
         }
-        if self.must_wait(from, message.to) {
+        if self.must_wait(from, &message) {
             self.send_collected();
             return self.take_command(frame);
         }
@@ -146,13 +146,15 @@ impl<'a> FrameReader<'a> {
     /// Sends a live message that has been parsed in full. Returns false if it must wait.
     fn try_send_one(&mut self, from: &str, message: Result<Message>) -> bool {
         message.is_ok_and(|message| {
-            !self.must_wait(from, message.to) && !message.is_durable && self.try_send(from, &[message]).is_empty()
+            !self.must_wait(from, &message) && !message.is_durable && self.try_send(from, &[message]).is_empty()
         })
     }
 
     #[inline]
-    fn must_wait(&self, from: &str, to: Destination) -> bool {
-        to.is_decision_agent() || (!self.session.queues.is_idle() && self.is_behind_a_command(from, to))
+    fn must_wait(&self, from: &str, message: &Message) -> bool {
+        message.to.is_decision_agent()
+            || message.body.names_a_file()
+            || (!self.session.queues.is_idle() && self.is_behind_a_command(from, message.to))
     }
 
     fn is_behind_a_command(&self, from: &str, to: Destination) -> bool {

@@ -34,13 +34,26 @@ use super::{
     http::{Admission, query},
 };
 use crate::{
-    model::{Code, Result},
+    model::{Code, Error, Result, limits},
     socket::{Outbox, wire},
 };
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Options {
     state: Option<Switch>,
+    max_frame_bytes: Option<String>,
+}
+
+impl Options {
+    fn max_frame_bytes(&self) -> Result<Option<usize>> {
+        let Some(given) = &self.max_frame_bytes else { return Ok(None) };
+        let least = limits::LEAST_MAX_FRAME_BYTES;
+        match given.parse::<usize>() {
+            Ok(bytes) if bytes >= least => Ok(Some(bytes)),
+            _ => Err(Error::field("maxFrameBytes", format!("must be a whole number of bytes, and at least {least}"))),
+        }
+    }
 }
 
 #[derive(PartialEq, Deserialize)]
@@ -63,7 +76,8 @@ pub async fn upgrade(
         let headers = [(header::UPGRADE, "websocket"), (header::SEC_WEBSOCKET_VERSION, "13")];
         return Ok((StatusCode::UPGRADE_REQUIRED, headers, axum::Json(advice)).into_response());
     };
-    let wants_state = query(options)?.state != Some(Switch::Off);
+    let options = query(options)?;
+    let (wants_state, max_frame_bytes) = (options.state != Some(Switch::Off), options.max_frame_bytes()?);
     let slot = api.sockets.reserve(&api.settings, login.is_none())?;
     let upgraded = hyper::upgrade::on(request);
     tokio::spawn(async move {
@@ -78,7 +92,7 @@ pub async fn upgrade(
                 Err(Err(_)) => return,
             };
         let (reader, writer) = wire::split(stream, tls);
-        let outbox = Outbox::new(writer, &api.services.budget.share(None));
+        let outbox = Outbox::new(writer, &api.services.budget.share(None), max_frame_bytes);
         let session = Session::new(api, outbox, from, wants_state);
         // A task of its own, so that an idle socket does not keep the handshake's memory.
         tokio::spawn(connection::run(session, slot, reader, early.to_vec(), login));

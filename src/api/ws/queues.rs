@@ -97,6 +97,18 @@ pub(super) struct CommandQueues {
     started: Notify,
 }
 
+pub(super) struct InProgress {
+    queues: Arc<CommandQueues>,
+    bytes: usize,
+    _charge: Charge,
+}
+
+impl Drop for InProgress {
+    fn drop(&mut self) {
+        self.queues.bytes.fetch_sub(self.bytes, Ordering::AcqRel);
+    }
+}
+
 impl CommandQueues {
     pub fn is_idle(&self) -> bool {
         self.bytes.load(Ordering::Acquire) == 0
@@ -134,22 +146,27 @@ impl CommandQueues {
         }
     }
 
+    /// Counts a command as in progress until this is dropped.
+    pub fn begin(self: &Arc<Self>, charge: Charge) -> InProgress {
+        let bytes = charge.bytes().max(MOST_BYTES / MOST_COMMANDS);
+        self.bytes.fetch_add(bytes, Ordering::AcqRel);
+        InProgress { queues: self.clone(), bytes, _charge: charge }
+    }
+
     pub fn enqueue(self: &Arc<Self>, sequencing: Sequencing, charge: Charge, run: BoxFuture<'static, ()>) {
         let Sequencing { key, kind, after_starts } = sequencing;
-        let (this, bytes, mut state) =
-            (self.clone(), charge.bytes().max(MOST_BYTES / MOST_COMMANDS), self.state.lock());
-        self.bytes.fetch_add(bytes, Ordering::AcqRel);
+        let (in_progress, mut state) = (self.begin(charge), self.state.lock());
         let (state, number) = (state.get_or_insert_default(), self.numbered.fetch_add(1, Ordering::Relaxed));
         let start = (kind == Kind::Start).then_some(number);
         state.starts.extend(start);
         let run = Box::pin(async move {
             run.await;
-            drop(charge);
             if start.is_some() {
+                let this = &in_progress.queues;
                 this.state.lock().iter_mut().for_each(|state| _ = state.starts.remove(&number));
                 this.started.notify_waiters();
             }
-            this.bytes.fetch_sub(bytes, Ordering::AcqRel);
+            drop(in_progress);
         });
         let (this, job) = (self.clone(), Job { kind, after_starts, number, run });
         match key.map(|key| state.queues.entry(key)) {

@@ -54,6 +54,14 @@ impl Dialect {
         }
     }
 
+    pub fn write_part(self, json: Json) -> Json {
+        self.translate(false, json, Way::part)
+    }
+
+    pub fn write_message(self, json: Json) -> Json {
+        self.translate(false, json, Way::message)
+    }
+
     fn translate(self, up: bool, json: Json, change: impl FnOnce(Way, &mut Object)) -> Json {
         if self == Self::Current {
             return json;

@@ -149,13 +149,19 @@ pub struct Query {
     pub include_artifacts: Option<bool>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct TaskPage {
-    pub tasks: Vec<Task>,
+pub struct TaskPage<T = Task> {
+    pub tasks: Vec<T>,
     pub next_page_token: String,
     pub page_size: usize,
     pub total_size: u64,
+}
+
+impl<T> Default for TaskPage<T> {
+    fn default() -> Self {
+        Self { tasks: Vec::new(), next_page_token: String::new(), page_size: 0, total_size: 0 }
+    }
 }
 
 /// A push notification config.

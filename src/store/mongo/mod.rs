@@ -1,10 +1,13 @@
 //! The store on MongoDB. A standalone server is enough: nothing here needs transactions or change streams.
 
+mod batch;
+mod files;
 mod mail;
 mod profiles;
 mod records;
 mod schema;
 mod tasks;
+mod upgrade;
 mod users;
 
 use std::{
@@ -14,11 +17,11 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use async_trait::async_trait;
-use bson::{Bson, Document, RawArrayBuf, RawDocumentBuf, doc, raw::cstr, rawdoc};
+use bson::{Bson, Document, RawDocumentBuf, doc};
 use futures_util::TryStreamExt;
 use mongodb::{
     Client, Collection, Database,
-    error::{ErrorKind, IndexedWriteError, WriteConcernError},
+    error::ErrorKind,
     options::{
         Acknowledgment, ClientOptions, DatabaseOptions, ReadConcern, ReadPreference, ReturnDocument, Tls, WriteConcern,
     },
@@ -28,7 +31,6 @@ use serde::{Deserialize, de::DeserializeOwned};
 use super::{Heartbeat, Store, away};
 use crate::model::{Result, Timestamp};
 
-const DUPLICATE_KEY: i32 = 11000;
 const SELECTION_TIMEOUT: Duration = Duration::from_secs(3);
 const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long the record of a node's last heartbeat is kept.
@@ -55,6 +57,7 @@ struct Collections {
     mail: Collection<Document>,
     tasks: Collection<Document>,
     events: Collection<Document>,
+    segments: Collection<Document>,
     contexts: Collection<Document>,
     records: Collection<Document>,
     blobs: Collection<Document>,
@@ -105,6 +108,7 @@ impl MongoStore {
                 mail: database.collection("a2a_mail"),
                 tasks: database.collection("a2a_tasks"),
                 events: database.collection("a2a_task_events"),
+                segments: database.collection("a2a_task_segments"),
                 contexts: database.collection("a2a_contexts"),
                 records: database.collection("a2a_records"),
                 blobs: database.collection("a2a_blobs"),
@@ -211,15 +215,6 @@ impl Store for MongoStore {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Written {
-    /// How many documents it affected.
-    n: usize,
-    write_errors: Vec<IndexedWriteError>,
-    write_concern_error: Option<WriteConcernError>,
-}
-
 impl Collections {
     /// Returns what was read, once it is safe to act on. A standalone server shows a write before it has journaled
     /// it, whatever the read concern, so a crash could undo what an agent has been given, and the sender's retry
@@ -229,46 +224,6 @@ impl Collections {
             self.meta.delete_one(doc! {"_id": "nothing"}).await?;
         }
         Ok(read)
-    }
-
-    /// Runs an unordered `insert`, `update` or `delete` command, in which only a duplicate key is no failure.
-    /// The driver has a call for such batches only from MongoDB 8 on.
-    async fn write(
-        &self,
-        verb: &str,
-        on: &Collection<Document>,
-        items: Vec<RawDocumentBuf>,
-    ) -> mongodb::error::Result<Written> {
-        if items.is_empty() {
-            return Ok(Written::default());
-        }
-        let items: RawArrayBuf = items.into_iter().collect();
-        let mut command = match verb {
-            "insert" => rawdoc! {"insert": on.name(), "documents": items},
-            "update" => rawdoc! {"update": on.name(), "updates": items},
-            _ => rawdoc! {"delete": on.name(), "deletes": items},
-        };
-        command.append(cstr!("ordered"), false);
-        command.append(cstr!("writeConcern"), self.concern.clone());
-        let written: Written = bson::deserialize_from_document(self.database.run_raw_command(command).await?)?;
-        let failure = written.write_errors.iter().find(|error| error.code != DUPLICATE_KEY).map(|error| &error.message);
-        match failure.or(written.write_concern_error.as_ref().map(|error| &error.message)) {
-            Some(failure) => Err(std::io::Error::other(failure.clone()).into()),
-            None => Ok(written),
-        }
-    }
-
-    /// For each item, says whether it got past the unique indexes.
-    async fn write_each(
-        &self,
-        verb: &str,
-        on: &Collection<Document>,
-        items: Vec<RawDocumentBuf>,
-    ) -> mongodb::error::Result<Vec<bool>> {
-        let count = items.len();
-        let refused: foldhash::HashSet<_> =
-            self.write(verb, on, items).await?.write_errors.iter().map(|error| error.index).collect();
-        Ok((0..count).map(|index| !refused.contains(&index)).collect())
     }
 }
 

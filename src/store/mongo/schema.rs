@@ -22,18 +22,22 @@ pub async fn prepare(db: &Collections) -> anyhow::Result<()> {
     for field in TOKEN_FIELDS.into_iter().chain(["a2aTokens.hash", "userId"]) {
         allow_existing(create(&db.users, [sparse(field)]).await)?;
     }
-    // Stored in the order of its `_id`, a message costs one index entry less to add and to delete.
-    allow_existing(db.database.create_collection(db.mail.name()).clustered_index(ClusteredIndex::default()).await)?;
+    // Stored in the order of its `_id`, a document costs one index entry less to add and to delete.
+    for name in [db.mail.name(), db.segments.name()] {
+        allow_existing(db.database.create_collection(name).clustered_index(ClusteredIndex::default()).await)?;
+    }
     let key = || index(doc! {"key": 1}, IndexOptions::builder().unique(true).sparse(true).build());
     let pending = where_set("mailbox", doc! {"mailbox": 1, "_id": 1});
-    let open = where_set("open", doc! {"open": 1, "waiting": 1, "_id": 1});
+    let [queue, owed] = ["queue", "owedTo"].map(|field| where_set(field, doc! {field: 1, "_id": 1}));
     let plain = |keys| index(keys, IndexOptions::default());
     create(&db.mail, [pending, key(), sparse("keyUntil"), sparse("keepUntil")]).await?;
-    create(&db.tasks, [open, key(), sparse("keyUntil"), sparse("owedTo"), plain(doc! {"due": 1})]).await?;
+    create(&db.tasks, [queue, key(), sparse("keyUntil"), owed, plain(doc! {"due": 1})]).await?;
     let newest = plain(doc! {"listing": 1, "statusAt": -1, "_id": -1, "state": 1});
     create(&db.tasks, [newest, plain(doc! {"context": 1}), plain(doc! {"caller": 1, "_id": -1}), sparse("courier")])
         .await?;
+    create(&db.segments, [sparse("checkAt")]).await?;
     create(&db.contexts, [plain(doc! {"agent": 1})]).await?;
+    super::files::create_indexes(db).await?;
     create(&db.nodes, [index(doc! {"at": 1}, IndexOptions::builder().expire_after(BEAT_LIFE).build())]).await?;
     Ok(())
 }

@@ -1,9 +1,11 @@
 //! The store in one SQLite file.
 
+mod files;
 mod mail;
 mod profiles;
 mod records;
 mod tasks;
+mod upgrade;
 mod users;
 
 use std::{
@@ -21,7 +23,7 @@ use rusqlite::{Connection, Params, Row, TransactionBehavior, params, types::From
 use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 
-use super::{FORMAT, Heartbeat, Store, check_format};
+use super::{Heartbeat, Store, check_format};
 use crate::model::{Result, Timestamp, json};
 
 const FILE: &str = "a2a-router.sqlite";
@@ -39,11 +41,10 @@ impl SqliteStore {
             db.set_prepared_statement_cache_capacity(64);
             db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")?;
             let setup = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let format = setup.pragma_query_value(None, "user_version", |row| row.get(0))?;
+            let format = upgrade::format(&setup)?;
             check_format(format)?;
             if format == 0 {
-                setup.execute_batch(include_str!("schema.sql"))?;
-                setup.pragma_update(None, "user_version", FORMAT)?;
+                upgrade::create(&setup)?;
             }
             setup.commit()?;
             anyhow::Ok(Self(Arc::new(Mutex::new(db))))
@@ -59,11 +60,13 @@ impl SqliteStore {
             let value = call(Db(&transaction))?;
             transaction.commit().map(|()| value)
         });
-        outcome.await.map_err(anyhow::Error::from).and_then(|result| Ok(result?)).map_err(|error| {
-            tracing::error!("a SQLite call failed: {error}");
-            super::away()
-        })
+        outcome.await.map_err(failed)?.map_err(failed)
     }
+}
+
+fn failed(error: impl Display) -> crate::model::Error {
+    tracing::error!("a SQLite call failed: {error}");
+    super::away()
 }
 
 #[derive(Clone, Copy)]
@@ -123,7 +126,11 @@ fn parsed<T: FromStr>(row: &Row, column: usize) -> rusqlite::Result<T> {
 
 /// Reads the JSON in the first column.
 fn decoded<T: DeserializeOwned>(row: &Row) -> rusqlite::Result<T> {
-    Ok(serde_json::from_str(row.get_ref(0)?.as_str()?).map_err(|_| FromSqlError::InvalidType)?)
+    decoded_at(row, 0)
+}
+
+fn decoded_at<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
+    Ok(serde_json::from_str(row.get_ref(column)?.as_str()?).map_err(|_| FromSqlError::InvalidType)?)
 }
 
 /// A parameter for `IN (SELECT value FROM json_each(?))`.

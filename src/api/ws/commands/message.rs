@@ -2,13 +2,26 @@
 
 use super::context::CommandContext;
 use crate::{
-    bridge::Message,
+    bridge::{Body, Message},
     model::{
         AgentId, Result,
         ack::Done,
-        command::{Direct, MessageAck, MessageStatus, ResourceDeliver, TopicPublish, TopicSubscribe, TopicUnsubscribe},
+        command::{
+            Command, Direct, MessageAck, MessageStatus, ResourceDeliver, TopicPublish, TopicSubscribe, TopicUnsubscribe,
+        },
+        json::Json,
     },
 };
+
+pub(super) fn names_a_file(command: &Command) -> bool {
+    let body = match command {
+        Command::Direct(it) => Body::Text { text: it.text.get(), data: it.data.as_ref().map(Json::get) },
+        Command::TopicPublish(it) => Body::Text { text: it.text.get(), data: it.data.as_ref().map(Json::get) },
+        Command::ResourceDeliver(it) => Body::Resource(it.resource.get()),
+        _ => return false,
+    };
+    body.names_a_file()
+}
 
 pub(super) async fn send_direct(context: &CommandContext, direct: Direct) -> Result<()> {
     send(

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     bridge::Destination,
-    budget::Charge,
+    budget::{Charge, Pool},
     model::{AgentId, TopicName, command::Command},
     telemetry::{self, Role, TraceSpan},
 };
@@ -76,11 +76,13 @@ fn needs<'a>(session: &Session, command: &'a Command) -> Needs<'a> {
     }
 }
 
-pub(super) fn queue(session: &Arc<Session>, mut info: CommandInfo, command: Command, charge: Charge) {
+pub(super) fn queue(session: &Arc<Session>, mut info: CommandInfo, command: Command, mut charge: Charge) {
     let Needs { mut kind, target, topic, from, after_starts, requester } = needs(session, &command);
     let services = session.services();
-    if matches!(kind, Kind::Live | Kind::Durable) && services.access.inspector().has_classifier() {
-        // Messages that overlapped would leave in the order of their verdicts.
+    if matches!(kind, Kind::Live | Kind::Durable)
+        && (services.access.inspector().has_classifier() || message::names_a_file(&command))
+    {
+        // Messages that overlapped would leave in the order in which the classifier or the store answered.
         kind = Kind::Alone;
     }
     let starting = from.is_some_and(|from| session.queues.is_starting(from));
@@ -93,7 +95,20 @@ pub(super) fn queue(session: &Arc<Session>, mut info: CommandInfo, command: Comm
     }
     let sequencing = Sequencing { key, kind, after_starts: after_starts || starting };
     let context = CommandContext { session: session.clone(), info, from: presence };
-    session.queues.enqueue(sequencing, charge, run(context, command));
+    match command {
+        // A chunk's `ack` comes long after it has taken its place, so it holds up nothing meanwhile.
+        Command::TaskUpdate(chunk) if task::is_chunk(&chunk) && context.info.traceparent.is_none() => {
+            charge.resize(charge.bytes().min(task::waiting_bytes(&chunk)));
+            let (in_progress, is_next) =
+                (session.queues.begin(charge), sequencing.key.as_ref().is_none_or(|key| !session.queues.is_busy(key)));
+            if is_next {
+                return task::append(context, chunk, in_progress);
+            }
+            let queued = session.share().charge(Pool::Commands, 0);
+            session.queues.enqueue(sequencing, queued, Box::pin(async { task::append(context, chunk, in_progress) }));
+        }
+        command => session.queues.enqueue(sequencing, charge, run(context, command)),
+    }
 }
 
 /// Whether it begins a trace, when it has no `traceparent`. Live messages are sampled as they are sent.

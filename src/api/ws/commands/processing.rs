@@ -69,7 +69,8 @@ async fn submit(context: &CommandContext, new: NewTask) -> Result<()> {
     let task = started.task;
     context.ack(TaskSummary { duplicate: started.duplicate, ..task.ack() })?;
     let requester = sender.filter(|sender| task.requester.as_ref().is_some_and(|to| to.address == sender.address));
-    let after = if started.duplicate { task.events - u64::from(task.state.is_paused()) } else { task.last_ask - 1 };
+    let after =
+        if started.duplicate { task.log.events - u64::from(task.state.is_paused()) } else { task.asks.last - 1 };
     tasks.notify(task, after, Watcher { sink: context.session.sink(), requester }, false);
     // A command of another kind must not overtake it.
     started.offered.await;
