@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use testbed::{Cluster, Launch, TOKEN, free_port};
+use testbed::{Cluster, Launch, Node, TOKEN, free_port};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub const SERVER_CORE: usize = 0;
@@ -27,6 +27,13 @@ pub struct Timing {
     pub duration: std::time::Duration,
 }
 
+impl Timing {
+    /// Which of some `sides` to measure next. Each has a turn in each run, and they take it in turn to be first.
+    pub fn turns(self, sides: usize) -> impl Iterator<Item = usize> {
+        (0..self.runs as usize).flat_map(move |run| (0..sides).map(move |turn| (run + turn) % sides))
+    }
+}
+
 #[derive(Args)]
 pub struct Binary {
     /// The router to start [default: a2a-router beside this program]
@@ -38,6 +45,16 @@ impl Binary {
     pub fn launch(&self) -> Result<Launch> {
         let beside = std::env::current_exe()?.with_file_name("a2a-router");
         Ok(Launch::new(std::path::absolute(self.binary.clone().unwrap_or(beside))?))
+    }
+
+    /// For loads in which one user makes more calls than the default quota allows.
+    pub fn launch_with_raised_quota(&self) -> Result<Launch> {
+        Ok(self.launch()?.env("A2A_QUOTA_CALLS_PER_S", 10_000_000))
+    }
+
+    /// A node with no Redis, which stores in SQLite.
+    pub async fn embedded(&self) -> Result<Node> {
+        Node::start(self.launch()?.args("dev"), free_port()).await
     }
 
     /// A cluster with default settings, on free ports.

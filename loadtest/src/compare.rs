@@ -1,6 +1,6 @@
 //! `loadtest compare`: our cluster and NATS's, in turn, with the servers on one core and the generator on another.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
@@ -67,7 +67,7 @@ const SECONDS: &str = "seconds";
 
 impl Compare {
     pub async fn run(self) -> Result<Report> {
-        let version = nats::version()?;
+        let version = nats::version(Path::new("nats-server"))?;
         pin_generator()?;
         let (mut results, folder) = (Results::default(), tempfile::tempdir()?);
         let certificate = testbed::certificate(folder.path())?;

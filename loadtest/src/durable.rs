@@ -34,7 +34,7 @@ pub struct Durable {
 impl Durable {
     pub async fn run(self) -> Result<Report> {
         // A durable message counts as a call, and one user sends them all.
-        let router = self.binary.launch()?.env("A2A_QUOTA_CALLS_PER_S", 10_000_000);
+        let router = self.binary.launch_with_raised_quota()?;
         let cluster = Cluster::start(router, std::iter::repeat_with(testbed::free_port).take(NODES)).await?;
         let target = Target::router(cluster.urls(), TOKEN);
         let load = Load { durable: true, in_flight: 128, ..Load::pipelined(self.timing.duration) };

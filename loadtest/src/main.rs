@@ -1,14 +1,21 @@
 //! Load generator, benchmarks and chaos runs for a2a-router.
 
 mod advice;
+mod backlog;
+mod bare_agent;
 mod calls;
 mod chaos;
+mod chunks;
 mod cluster;
 mod compare;
+mod cpu;
 mod delay;
 mod durable;
+mod echo;
 mod nats;
 mod overhead;
+mod pacing;
+mod payload;
 mod registry;
 mod report;
 mod run;
@@ -16,7 +23,10 @@ mod scale;
 mod sequence;
 mod share;
 mod soak;
+mod stopwatch;
+mod streams;
 mod survey;
+mod targets;
 mod traffic;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -49,8 +59,14 @@ enum Command {
     Compare(compare::Compare),
     /// Starts a cluster, and measures durable messages against bare inserts into its MongoDB
     Durable(durable::Durable),
-    /// Starts a cluster, and measures A2A calls against the official Python SDK's server
+    /// Starts a cluster, and measures A2A calls against the official SDKs' servers
     A2a(calls::Calls),
+    /// Starts a cluster, and measures tasks that stream small chunks against JetStream
+    Streams(streams::Streams),
+    /// Starts a cluster, and times a large task against a durable message of the same size
+    Payload(payload::Payload),
+    /// Starts clusters, and measures what waiting tasks cost and how fast they drain
+    Backlog(backlog::Backlog),
     /// Starts two clusters, and measures live messages with a feature and without it
     Overhead(overhead::Overhead),
     /// Starts clusters, and measures large crowds, more nodes and a distant Redis
@@ -100,6 +116,9 @@ fn run(cli: Cli) -> anyhow::Result<bool> {
             Command::Compare(compare) => compare.run().await.map(Some),
             Command::Durable(durable) => durable.run().await.map(Some),
             Command::A2a(calls) => calls.run().await.map(Some),
+            Command::Streams(streams) => streams.run().await.map(Some),
+            Command::Payload(payload) => payload.run().await.map(Some),
+            Command::Backlog(backlog) => backlog.run().await.map(Some),
             Command::Overhead(overhead) => overhead.run().await.map(Some),
             Command::Scale(scale) => scale.run().await.map(Some),
             Command::Share => share::serve().await.map(|()| None),

@@ -86,7 +86,7 @@ impl Overhead {
             [("many", Load::many(duration).realistic()), ("pipelined", Load::pipelined(duration).realistic())]
         {
             let mut rates = [Vec::new(), Vec::new()];
-            for side in (0..runs as usize).flat_map(|run| [run % 2, 1 - run % 2]) {
+            for side in self.timing.turns(2) {
                 let target = Target::router(clusters[side].urls(), TOKEN);
                 let outcome = AgentPool::connect(&target, &load, 200).await?.drive(&load, &[], |_| {}).await?;
                 eprintln!("{name}, {}: {} a second", ["without", "with"][side], figure(outcome.overall.per_second));

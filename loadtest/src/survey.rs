@@ -1,9 +1,6 @@
 //! `loadtest survey`: every feature through every interface, on small and large inputs, to show the worst gap.
 
-use std::{
-    collections::HashSet,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, time::Duration};
 
 use a2a_router::{
     model::{
@@ -12,34 +9,33 @@ use a2a_router::{
     },
     outbound::{Allowed, Outbound, a2a::Remote},
 };
-use a2a_router_client::{Client, Event, Socket, open, protocol::frame::Frame};
+use a2a_router_client::{Client, Event, protocol::frame::Frame};
 use a2a_router_protocol::agent::AgentSpec;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::Args;
-use futures_util::{SinkExt, StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use testbed::{Node, TOKEN, free_port, wait_for};
-use tokio::{process::Command, sync::mpsc, time::timeout};
-use tokio_tungstenite::tungstenite::Message;
+use testbed::{Node, TOKEN, wait_for};
+use tokio::{process::Command, sync::mpsc};
 
 use crate::{
-    calls::{AGENT, echo, send},
+    bare_agent::{BareAgent, START},
+    calls::send,
     cluster::Binary,
+    echo::{AGENT, echo},
     registry::prose,
-    report::{Report, Table, figure, median},
+    report::{Report, Table, figure},
+    stopwatch::median_time,
 };
 
 const BUDGET: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(10);
 const CROWD: usize = 1000;
 /// The live messages of one pair in a round.
 const BURST: usize = 10;
 /// One agent meets this need, and all the others have one of its words.
 const NEED: &str = "weather forecasts for customers";
 const WANTED: &str = "agent-00007";
-const START: &str = "a2a.processing.start";
-const FINISH: &str = "a2a.processing.finish";
 
 #[derive(Args)]
 pub struct Survey {
@@ -55,7 +51,7 @@ impl Survey {
             vec!["A second", "Embedded", "Cluster"],
         ]
         .map(|head| Sheet { head, rows: Vec::new(), faults: Vec::new() });
-        let embedded = Node::start(self.binary.launch()?.args("dev"), free_port()).await?;
+        let embedded = self.binary.embedded().await?;
         survey(&embedded, &embedded, &mut sheets).await.context("on the embedded node")?;
         drop(embedded);
         let cluster = self.binary.cluster(2, None).await?;
@@ -102,15 +98,8 @@ fn tool(name: &str, arguments: Value) -> Value {
 }
 
 /// The median, in milliseconds.
-async fn time(mut work: impl AsyncFnMut() -> Result<()>) -> Result<f64> {
-    timeout(PATIENCE, work()).await??;
-    let (first, mut all) = (Instant::now(), Vec::new());
-    while all.len() < 3 || first.elapsed() < BUDGET {
-        let began = Instant::now();
-        timeout(PATIENCE, work()).await??;
-        all.push(began.elapsed().as_secs_f64() * 1e3);
-    }
-    Ok(median(all))
+async fn time(work: impl AsyncFnMut() -> Result<()>) -> Result<f64> {
+    median_time(BUDGET, work).await
 }
 
 /// A table whose rows fill from the left. A cell that fails is a fault, and the survey goes on.
@@ -137,57 +126,6 @@ impl Sheet {
             std::iter::once(name.clone()).chain(cells.iter().copied().map(figure)).collect()
         };
         Table { head: self.head.clone(), rows: self.rows.iter().map(row).collect() }
-    }
-}
-
-/// An agent on a bare socket, since `Client` never asks for `state`.
-struct Peer {
-    socket: Socket,
-    id: String,
-}
-
-impl Peer {
-    async fn start(node: &Node, id: String, state: bool) -> Result<Self> {
-        let mut peer = Self { socket: open(&node.url(), Some(TOKEN), state).await?, id: id.clone() };
-        peer.send(json!({"type": "agent.start", "agent": {"id": id, "name": id}})).await?;
-        timeout(PATIENCE, peer.next("ack")).await??;
-        Ok(peer)
-    }
-
-    async fn send(&mut self, command: Value) -> Result<()> {
-        Ok(self.socket.send(Message::text(command.to_string())).await?)
-    }
-
-    async fn next(&mut self, kind: &str) -> Result<Value> {
-        while let Some(message) = self.socket.try_next().await? {
-            let Message::Text(text) = message else { continue };
-            let frame: Value = serde_json::from_str(&text)?;
-            ensure!(frame["type"] != "error", "{frame}");
-            if frame["type"] == kind {
-                return Ok(frame);
-            }
-        }
-        bail!("the socket closed")
-    }
-
-    async fn message(&mut self, to: &mut Self, text: &str, durable: bool) -> Result<()> {
-        self.send(json!({"type": DIRECT, "from": self.id, "to": to.id, "text": text, "durable": durable})).await?;
-        let got = to.next(DIRECT).await?;
-        ensure!(got["text"] == text, "the text changed");
-        if durable {
-            ensure!(self.next("ack").await?["messageId"] == got["messageId"], "another message came");
-            to.send(json!({"type": "a2a.message.ack", "target": to.id, "messageId": got["messageId"]})).await?;
-        }
-        Ok(())
-    }
-
-    async fn task(&mut self, to: &mut Self, text: &str) -> Result<()> {
-        self.send(json!({"type": START, "from": self.id, "target": to.id, "task": text})).await?;
-        self.next("ack").await?;
-        let got = to.next(START).await?;
-        to.send(json!({"type": FINISH, "target": to.id, "taskId": got["taskId"], "result": got["task"]})).await?;
-        ensure!(self.next(FINISH).await?["result"] == text, "the result is wrong");
-        Ok(())
     }
 }
 
@@ -250,8 +188,8 @@ impl Site<'_> {
         let mebibyte = |unit: &str| unit.repeat((1 << 20) / unit.len());
         let texts = ["twenty bytes of text".to_owned(), mebibyte("some plain words"), mebibyte("ñú日本語🙂")];
         for (state, label) in [(false, "off"), (true, "on")] {
-            let mut from = Peer::start(self.near, format!("from-{label}"), state).await?;
-            let mut to = Peer::start(self.far, format!("to-{label}"), state).await?;
+            let mut from = BareAgent::start(self.near, format!("from-{label}"), state).await?;
+            let mut to = BareAgent::start(self.far, format!("to-{label}"), state).await?;
             for text in &texts {
                 for (durable, kind) in [(false, "Live"), (true, "Durable")] {
                     let cell = time(async || from.message(&mut to, text, durable).await).await;

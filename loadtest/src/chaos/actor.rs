@@ -1,9 +1,10 @@
 //! One client of a chaos run. It writes live and durable messages to the next, gives out tasks, and works on them.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use a2a_router::model::Code;
 use a2a_router_client::{Client, Event};
+use a2a_router_protocol::TaskId;
 use anyhow::Result;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -11,7 +12,11 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::history::{Answer, History, Notice, Received, Sent};
+use super::{
+    history::{Answer, History, Notice, Received, Sent},
+    starting_at,
+    streamed::StreamedTask,
+};
 
 pub const ACTORS: usize = 12;
 const TICK: Duration = Duration::from_millis(20);
@@ -22,12 +27,26 @@ const POOL: &str = "pool";
 pub struct Scenario {
     pub began: std::time::Instant,
     pub history: Mutex<History>,
+    /// By idempotency key.
+    pub streams: Mutex<BTreeMap<String, StreamedTask>>,
     /// Cancelled when no more is to be sent.
     pub stop: CancellationToken,
     /// The senders, and the answers that they await.
     pub sending: TaskTracker,
     pub messages_per_second: u32,
     pub tasks_per_second: u32,
+}
+
+impl Scenario {
+    /// Returns whether more is to be sent.
+    pub async fn rest(&self, span: Duration) -> bool {
+        self.stop.run_until_cancelled(sleep(span)).await.is_some()
+    }
+
+    pub fn note_stream<T>(&self, key: &str, note: impl FnOnce(&mut StreamedTask) -> T) -> T {
+        let mut streams = self.streams.lock();
+        note(streams.entry(key.to_owned()).or_default())
+    }
 }
 
 #[derive(Clone)]
@@ -46,9 +65,8 @@ fn text(value: &Value) -> String {
 }
 
 impl Actor {
-    pub async fn connect(index: usize, mut urls: Vec<String>, scenario: Arc<Scenario>) -> Result<Self> {
-        let first = index % urls.len();
-        urls.rotate_left(first);
+    pub async fn connect(index: usize, urls: Vec<String>, scenario: Arc<Scenario>) -> Result<Self> {
+        let urls = starting_at(index, urls);
         let (client, events) = Client::connect(&urls, testbed::TOKEN).await?;
         let actor = Self { index, client, scenario };
         tokio::spawn(actor.clone().listen(events));
@@ -73,15 +91,11 @@ impl Actor {
         json!({"type": "a2a.message.direct", "from": name(self.index), "to": name(self.index + 1), "text": number.to_string()})
     }
 
-    async fn rest(&self, span: Duration) -> bool {
-        self.scenario.stop.run_until_cancelled(sleep(span)).await.is_some()
-    }
-
     /// Every other actor sends with an `id`.
     async fn send_live(self) {
         let burst = (f64::from(self.scenario.messages_per_second) * TICK.as_secs_f64() / ACTORS as f64).ceil() as usize;
         let with_id = self.index.is_multiple_of(2);
-        while self.rest(TICK).await {
+        while self.scenario.rest(TICK).await {
             let mut answers = Vec::new();
             for _ in 0..burst {
                 let number = {
@@ -112,7 +126,7 @@ impl Actor {
 
     async fn send_durable(self) {
         let mut numbers = 0..DURABLE_BURST;
-        while self.rest(10 * TICK).await {
+        while self.scenario.rest(10 * TICK).await {
             let mut tries = Vec::new();
             for number in numbers.clone() {
                 let mut command = self.message(number);
@@ -130,28 +144,30 @@ impl Actor {
         }
     }
 
+    /// `key` is the task's text too. Returns its id, unless it was refused.
+    pub async fn start_task(&self, target: &str, key: &str) -> Option<TaskId> {
+        let command = json!({
+            "type": "a2a.processing.start", "from": name(self.index), "target": target, "task": key,
+            "idempotencyKey": key, "durable": true,
+        });
+        let answer = self.client.call_with_retry(command).await;
+        let ack = answer.inspect_err(|error| eprintln!("task {key} was refused: {error}")).ok()?;
+        ack["taskId"].as_str()?.parse().ok()
+    }
+
     async fn give_tasks(self) {
         let mut number = 0;
-        while self.rest(Duration::from_secs(ACTORS as u64) / self.scenario.tasks_per_second).await {
+        while self.scenario.rest(Duration::from_secs(ACTORS as u64) / self.scenario.tasks_per_second).await {
             number += 1;
             let (this, key) = (self.clone(), format!("{}-{number}", self.index));
             let target = if number % 3 == 0 { POOL.to_owned() } else { name(self.index + number) };
-            let command = json!({
-                "type": "a2a.processing.start", "from": name(self.index), "target": target, "task": key,
-                "idempotencyKey": key, "durable": true,
-            });
             self.scenario.history.lock().tasks.entry(key.clone()).or_default();
             self.scenario.sending.spawn(async move {
-                if let Ok(ack) = this
-                    .client
-                    .call_with_retry(command)
-                    .await
-                    .inspect_err(|error| eprintln!("task {key} was refused: {error}"))
-                {
+                if let Some(id) = this.start_task(&target, &key).await {
                     let mut history = this.scenario.history.lock();
                     let story = history.tasks.entry(key).or_default();
                     story.accepted = true;
-                    story.ids.insert(text(&ack["taskId"]));
+                    story.ids.insert(id.to_string());
                 }
             });
         }

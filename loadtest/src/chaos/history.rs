@@ -79,14 +79,18 @@ pub struct TaskTimeline {
     pub workers: Vec<usize>,
 }
 
+/// A task's state, and its result.
+pub type End = (String, String);
+/// By `taskId`, the different ends that each task's requester was told of.
+pub type Ends = HashMap<String, BTreeSet<End>>;
+
 #[derive(Debug, Default)]
 pub struct History {
     pub live: Vec<LiveStream>,
     pub durable: Vec<DurableStream>,
     /// By idempotency key.
     pub tasks: HashMap<String, TaskTimeline>,
-    /// The different ends that each task's requester was told of: state, and result.
-    pub ends: HashMap<String, BTreeSet<(String, String)>>,
+    pub ends: Ends,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -113,12 +117,12 @@ pub struct Findings {
 }
 
 impl History {
-    fn ends_of(&self, story: &TaskTimeline) -> Option<&BTreeSet<(String, String)>> {
+    fn ends_of(&self, story: &TaskTimeline) -> Option<&BTreeSet<End>> {
         story.ids.first().and_then(|id| self.ends.get(id))
     }
 
     /// The tasks with no single end, each with the ends that it has.
-    pub fn loose_tasks(&self) -> impl Iterator<Item = (&TaskTimeline, Option<&BTreeSet<(String, String)>>)> {
+    pub fn loose_tasks(&self) -> impl Iterator<Item = (&TaskTimeline, Option<&BTreeSet<End>>)> {
         let all = self.tasks.values().map(|story| (story, self.ends_of(story)));
         all.filter(|(story, ends)| !story.accepted || ends.map(BTreeSet::len) != Some(1))
     }

@@ -15,6 +15,14 @@ use tokio_tungstenite::{
     tungstenite::{ClientRequestBuilder, Message, protocol::WebSocketConfig},
 };
 
+/// How the router's frames begin that are heard as messages.
+const DELIVERIES: [&str; 4] = [
+    r#"{"type":"a2a.message.direct""#,
+    r#"{"type":"a2a.topic.publish""#,
+    r#"{"type":"a2a.task.update""#,
+    r#"{"type":"a2a.processing.finish""#,
+];
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum System {
     Router,
@@ -33,6 +41,10 @@ pub struct Target {
 impl Target {
     pub fn router(urls: Vec<String>, token: &str) -> Self {
         Self { system: System::Router, urls, token: token.to_owned(), tls: None }
+    }
+
+    pub fn nats(urls: Vec<String>, token: &str) -> Self {
+        Self { system: System::Nats, ..Self::router(urls, token) }
     }
 }
 
@@ -129,7 +141,7 @@ impl Wire {
         Ok(())
     }
 
-    async fn next_data(&mut self) -> Result<bytes::Bytes> {
+    pub async fn next_data(&mut self) -> Result<bytes::Bytes> {
         loop {
             match self.socket.next().await.transpose()? {
                 Some(message) if message.is_text() || message.is_binary() => return Ok(message.into_data()),
@@ -148,6 +160,15 @@ impl Wire {
         Ok(())
     }
 
+    /// As [`Self::send`], but NATS is asked to answer with a message to this socket's first agent.
+    pub async fn request(&mut self, subject: &str, json: String) -> Result<()> {
+        if self.system == System::Router {
+            return self.send(subject, json).await;
+        }
+        write!(self.unsent, "PUB {subject} {} {}\r\n{json}\r\n", self.agents[0].id, json.len())?;
+        Ok(())
+    }
+
     pub async fn flush(&mut self) -> Result<()> {
         if !self.unsent.is_empty() {
             self.socket.feed(Message::binary(std::mem::take(&mut self.unsent))).await?;
@@ -157,11 +178,7 @@ impl Wire {
 
     pub fn hear(&mut self, message: Message, mut on: impl FnMut(Heard)) {
         match message {
-            Message::Text(frame)
-                if [r#"{"type":"a2a.message.direct""#, r#"{"type":"a2a.topic.publish""#]
-                    .iter()
-                    .any(|it| frame.starts_with(it)) =>
-            {
+            Message::Text(frame) if DELIVERIES.iter().any(|it| frame.starts_with(it)) => {
                 on(Heard::Message(frame.as_bytes()))
             }
             Message::Text(frame) if frame.starts_with(r#"{"type":"ack""#) => on(Heard::Ack),

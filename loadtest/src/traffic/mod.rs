@@ -12,16 +12,18 @@ use std::{
 
 use anyhow::{Context, Result};
 use compose::Composer;
-use dialect::Wire;
-pub use dialect::{System, Target};
+pub use dialect::{Heard, System, Target, Wire};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hdrhistogram::Histogram;
-use load_socket::{LoadSocket, Shared, histogram};
+pub use load_socket::histogram;
+use load_socket::{LoadSocket, Shared};
 use serde::{Deserialize, Serialize};
 use testbed::Process;
 use tokio::{sync::mpsc, task::JoinSet, time::sleep};
 
-const WARM_UP: Duration = Duration::from_secs(1);
+use crate::{cpu::CpuMeter, pacing::wait_until};
+
+pub const WARM_UP: Duration = Duration::from_secs(1);
 /// After the last send, what has not come within this long of anything else counts as lost.
 const QUIET: Duration = Duration::from_secs(5);
 
@@ -103,7 +105,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    fn of(latency: &Histogram<u64>, span: Duration, seconds: f64) -> Self {
+    pub fn of(latency: &Histogram<u64>, span: Duration, seconds: f64) -> Self {
         let [p50_us, p90_us, p99_us, p999_us, max_us] =
             [0.5, 0.9, 0.99, 0.999, 1.].map(|at| latency.value_at_quantile(at) as f64 / 1e3);
         Self { seconds, per_second: latency.len() as f64 / span.as_secs_f64(), p50_us, p90_us, p99_us, p999_us, max_us }
@@ -212,10 +214,9 @@ impl AgentPool {
 
 async fn measure(shared: &Shared, servers: &[&Process], progress: &mut impl FnMut(&Sample)) -> Result<Outcome> {
     let take = || std::mem::replace(&mut shared.tally.lock().latency, histogram());
-    let cpu = || servers.iter().map(|server| server.cpu()).collect::<Result<Vec<Duration>>>();
     sleep(WARM_UP).await;
     take();
-    let (began, cpu_before, mut all, mut timeline) = (Instant::now(), cpu()?, histogram(), Vec::new());
+    let (began, meter, mut all, mut timeline) = (Instant::now(), CpuMeter::start(servers)?, histogram(), Vec::new());
     while let Some(left) =
         shared.load.duration.checked_sub(began.elapsed()).filter(|left| timeline.is_empty() || left.as_millis() > 100)
     {
@@ -227,7 +228,7 @@ async fn measure(shared: &Shared, servers: &[&Process], progress: &mut impl FnMu
         timeline.push(sample);
         all += latency;
     }
-    let (span, cpu_after) = (began.elapsed(), cpu()?);
+    let (span, cpu_us_each) = (began.elapsed(), meter.micros_per(all.len() as f64)?);
     shared.sending.store(false, Relaxed);
     let (mut open, mut changed) = (i64::MAX, Instant::now());
     while open > 0 && changed.elapsed() < QUIET {
@@ -241,30 +242,18 @@ async fn measure(shared: &Shared, servers: &[&Process], progress: &mut impl FnMu
             changed = Instant::now();
         }
     }
-    let spent = cpu_after.into_iter().zip(cpu_before).map(|(after, before)| (after - before).as_secs_f64());
-    let cpu_us_each: Vec<f64> = spent.map(|seconds| seconds * 1e6 / all.len() as f64).collect();
     let cpu_us = (!servers.is_empty()).then(|| cpu_us_each.iter().sum::<f64>());
     let overall = Sample::of(&all, span, span.as_secs_f64());
     Ok(Outcome { overall, timeline, cpu_us, cpu_us_each, ..Outcome::default() })
 }
 
-/// Has the agents send in turn, at evenly spaced times. Timers are too coarse for that, so it spins when one is near.
+/// Has the agents send in turn, at evenly spaced times.
 async fn pace(shared: Arc<Shared>, rate: f64) -> Result<()> {
-    const TIMER_SLACK: Duration = Duration::from_millis(2);
     let began = Instant::now();
     let sockets_due = &shared.due[..if shared.load.recipients == Recipients::Topic { 1 } else { shared.due.len() }];
     for number in (0_usize..).take_while(|_| shared.sending.load(Relaxed)) {
         let due = began + Duration::from_secs_f64(number as f64 / rate);
-        while let Some(left) = due.checked_duration_since(Instant::now()) {
-            match left.checked_sub(TIMER_SLACK) {
-                Some(long) => sleep(long).await,
-                None => {
-                    // Another generator, or a proxy, may be waiting for this core.
-                    std::thread::yield_now();
-                    tokio::task::yield_now().await;
-                }
-            }
-        }
+        wait_until(due).await;
         let agent = number / sockets_due.len() % shared.load.agents_per_socket;
         sockets_due[number % sockets_due.len()].send((agent, due)).await?;
     }
