@@ -163,12 +163,14 @@ impl Charge {
     }
 
     /// Waits until the user is within its share, unless `bytes` is small, and then counts them though they may not fit.
+    /// What is larger than any share counts as half the pool, and waits until that much is free, so it comes alone.
     pub async fn grow_when_free(&mut self, bytes: usize) {
-        while bytes > ANSWER_COPIES * SMALL_BYTES && !self.share.has_room(self.pool, 0) {
-            self.share.wait(RECHECK).await;
+        let (share, pool) = (self.share.clone(), self.pool);
+        let has_room = || share.has_room(pool, 0) && (bytes <= share.most(pool) || share.free(pool) > share.most(pool));
+        while bytes > ANSWER_COPIES * SMALL_BYTES && !has_room() {
+            share.wait(RECHECK).await;
         }
-        // No user may take the room of the others.
-        self.resize(bytes.min(self.share.most(self.pool) + 1));
+        self.resize(bytes.min(share.most(pool) + 1));
     }
 
     pub fn resize(&mut self, bytes: usize) {

@@ -41,7 +41,7 @@ pub async fn upload(node: &Node, body: impl Into<Body>) -> Value {
     file
 }
 
-fn by_id(node: &Node, verb: &str, file: &Value, token: &str) -> RequestBuilder {
+pub fn by_id(node: &Node, verb: &str, file: &Value, token: &str) -> RequestBuilder {
     let url = format!("{}/api/files/{}", node.url(), file["fileId"].as_str().unwrap());
     http().request(verb.parse().unwrap(), url).bearer_auth(token)
 }
@@ -50,7 +50,7 @@ pub fn by_url(url: &Value) -> RequestBuilder {
     http().get(url.as_str().unwrap_or_else(|| panic!("not a URL: {url}")))
 }
 
-async fn status(request: RequestBuilder) -> u16 {
+pub async fn status(request: RequestBuilder) -> u16 {
     request.send().await.unwrap().status().as_u16()
 }
 
@@ -80,7 +80,7 @@ async fn begin_upload(node: &Node, length: u64, start: &[u8]) -> TcpStream {
     stream
 }
 
-async fn status_line(mut stream: TcpStream) -> String {
+pub async fn status_line(mut stream: TcpStream) -> String {
     let mut line = [0; 12];
     tokio::time::timeout(PATIENCE, stream.read_exact(&mut line)).await.unwrap().unwrap();
     String::from_utf8_lossy(&line).into_owned()

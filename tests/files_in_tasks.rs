@@ -5,7 +5,7 @@ use testbed::Node;
 use tokio_tungstenite::connect_async;
 
 use crate::{
-    files::{MIB, binary, by_url, download, upload},
+    files::{MIB, binary, by_id, by_url, download, status, upload},
     harness::{
         programs::{cli, output, run},
         *,
@@ -148,4 +148,35 @@ async fn send_says_why_an_upload_was_refused() {
     let printed =
         programs::fail(cli(&node, "send w read --file large.txt").file("large.txt", "x".repeat(8 * MIB))).await;
     assert!(printed.contains("cannot attach large.txt") && printed.contains("may take 1000 bytes"), "{printed}");
+}
+
+#[tokio::test]
+async fn a_url_that_is_streamed_in_pieces_names_its_file() {
+    let bed = Bed::start(1, "").await;
+    let (mut worker, mut caller) = (bed.agent(0, "w").await, Peer::connect(&bed.nodes[0], Some(OTHER), false).await);
+    for width in [1, 5, 60] {
+        let file = upload(&bed.nodes[0], binary(100)).await;
+        caller.call(task("w", "draw")).await;
+        let (given, text) =
+            (worker.next(START).await, format!("Here it is: {}. Enjoy!", file["url"].as_str().unwrap()));
+        for piece in text.as_bytes().chunks(width) {
+            worker.request(chunk(&given, str::from_utf8(piece).unwrap())).await;
+        }
+        worker.call(about(FINISH, &given, json!({}))).await;
+        assert_eq!(caller.next(FINISH).await["result"], text);
+        assert_eq!(status(by_id(&bed.nodes[0], "GET", &file, OTHER)).await, 200, "in pieces of {width}");
+    }
+}
+
+#[tokio::test]
+async fn a_user_who_only_has_the_url_cannot_delete_the_file() {
+    let bed = Bed::start(1, "").await;
+    let (node, mut stranger) = (&bed.nodes[0], Peer::connect(&bed.nodes[0], Some(OTHER), false).await);
+    let file = upload(node, binary(100)).await;
+    stranger.start("own").await;
+    stranger.call(task("own", file["url"].as_str().unwrap())).await;
+    assert_eq!(status(by_id(node, "DELETE", &file, OTHER)).await, 403);
+
+    bed.peer(0).await.call(task("own", file["url"].as_str().unwrap())).await;
+    assert_eq!(status(by_id(node, "DELETE", &file, OTHER)).await, 200);
 }

@@ -218,7 +218,10 @@ async fn a_blocking_call_is_known_on_every_node_as_soon_as_its_agent_has_it() {
             given
         };
         let (answer, given) = tokio::join!(rpc(&bed.nodes[0], "worker", "SendMessage", message("work")), work);
-        assert_has(&answer["task"], json!({"id": given["taskId"], "status": {"state": "TASK_STATE_COMPLETED"}}));
+        assert_eq!(
+            [&answer["task"]["id"], &answer["task"]["status"]["state"]],
+            [&given["taskId"], &json!("TASK_STATE_COMPLETED")]
+        );
         assert_eq!(rpc(&bed.nodes[2], "worker", "GetTask", json!({"id": given["taskId"]})).await, answer["task"]);
     }
 }

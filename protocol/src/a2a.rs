@@ -228,10 +228,14 @@ impl Task {
 
     /// The text of its artifacts, a line each, or else what its status says.
     pub fn text(&self) -> Option<String> {
-        let text =
-            |artifact: &Artifact| artifact.parts.iter().filter_map(|part| part.text.as_deref()).collect::<String>();
-        let texts: Vec<_> = self.artifacts.iter().map(text).filter(|text| !text.is_empty()).collect();
-        Some(texts.join("\n")).filter(|text| !text.is_empty()).or_else(|| self.said())
+        let mut all = String::new();
+        for artifact in &self.artifacts {
+            let texts = || artifact.parts.iter().filter_map(|part| part.text.as_deref());
+            let bytes: usize = texts().map(str::len).sum();
+            all.reserve_exact(bytes + 1);
+            all.extend((bytes > 0 && !all.is_empty()).then_some("\n").into_iter().chain(texts()));
+        }
+        if all.is_empty() { self.said() } else { Some(all) }
     }
 
     pub fn said(&self) -> Option<String> {

@@ -171,18 +171,24 @@ impl Printer {
             self.end_line()?;
         }
         if replaced.is_some() && !self.as_json {
-            eprintln!("... the agent has replaced its text above with this:");
+            eprintln!("... the text above is replaced with this:");
         }
         self.parts(&chunk.parts)
     }
 
     fn parts(&mut self, parts: &[Part]) -> std::io::Result<()> {
-        for part in parts.iter().filter(|_| !self.as_json) {
-            let text =
-                part.text.clone().or_else(|| Some(format!("{}\n", part.data.as_ref()?.get()))).unwrap_or_else(|| {
-                    let place = part.url.as_deref().unwrap_or("--output saves it");
-                    format!("[file {}: {place}]\n", part.filename.as_deref().unwrap_or_default())
-                });
+        for part in if self.as_json { &[] } else { parts } {
+            let text = match (&part.text, &part.data) {
+                (Some(text), _) => text.clone(),
+                (None, Some(data)) => format!("{}\n", data.get()),
+                (None, None) => {
+                    let about = part.filename.iter().chain(&part.media_type).take(1).chain(&part.url);
+                    format!("[file{}]\n", about.flat_map(|word| [" ", word]).collect::<String>())
+                }
+            };
+            if part.text.is_none() {
+                self.end_line()?;
+            }
             write!(std::io::stdout(), "{}", plain(&text))?;
             if !text.is_empty() {
                 self.line_open = !text.ends_with('\n');

@@ -69,6 +69,32 @@ pub fn is_named_in(text: &str) -> bool {
     text.len() >= LINK_BYTES && PREFIXES.find(text.as_bytes()).is_some() && Link::all_in(text).next().is_some()
 }
 
+/// The end of a text that comes in chunks, in which a file's URL may have begun.
+#[derive(Debug, Clone, Default)]
+pub struct TextEnd(String);
+
+impl TextEnd {
+    /// The text around the start of `parts`, if a URL ends there that began before.
+    pub fn split_link(&self, parts: &[Part]) -> Option<Part> {
+        let start = parts.first()?.text.as_deref()?;
+        let start = &start[..start.floor_char_boundary(LINK_BYTES - 1)];
+        let joined = (self.0.len() + start.len() >= LINK_BYTES).then(|| [&*self.0, start].concat())?;
+        is_named_in(&joined).then(|| Part::text(joined))
+    }
+
+    pub fn push(&mut self, parts: &[Part]) {
+        let last_bytes = |text: &str| text.ceil_char_boundary(text.len().saturating_sub(LINK_BYTES - 1));
+        for text in parts.iter().filter_map(|part| part.text.as_deref()) {
+            self.0.push_str(&text[last_bytes(text)..]);
+            self.0.drain(..last_bytes(&self.0));
+        }
+    }
+
+    pub fn into_part(self) -> Part {
+        Part::text(self.0)
+    }
+}
+
 /// Whether a part has what looks like a file's URL: as its `url`, or within its `text` or `data`.
 pub fn names_a_file(parts: &[Part]) -> bool {
     parts.iter().flat_map(texts).any(is_named_in)

@@ -18,7 +18,7 @@ use std::{sync::Arc, time::Duration};
 
 pub use bucket::Bucket;
 use contents::Contents;
-pub use link::{Link, PATH, is_named_in, names_a_file};
+pub use link::{Link, PATH, TextEnd, is_named_in, names_a_file};
 use tokio::time::Instant;
 pub use upload::Uploaded;
 pub use uses::{MessageUse, TaskUse};
@@ -39,6 +39,7 @@ use crate::{
 const BUFFER_BYTES: usize = 2 << 20;
 /// How many times a file that is smaller than a piece may be in memory at once.
 const COPIES: u64 = 4;
+const USES_COMPARED: usize = 1000;
 const RECHECK: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone)]
@@ -89,6 +90,15 @@ impl Files {
 
     pub async fn delete(&self, who: &Identity, id: &str) -> Result<()> {
         let file = self.find(who, id).await?;
+        if !self.access.may_read(Some(who), [&file.owner]) {
+            // Anyone with the URL can name the file between agents of its own, which gives no right over it.
+            let uses = self.store.file_uses(id, Some(&who.user), USES_COMPARED).await?;
+            if uses.iter().all(|file_use| !file_use.users.contains(&file.owner)) {
+                let refusal = Code::Forbidden
+                    .because("only the uploader, and users whom it exchanged the file with, may delete it");
+                return Err(self.access.deny(audit_event("file.delete", who, id), refusal));
+            }
+        }
         if self.mark_deleted(&file, None).await? {
             self.access.audit.record(audit_event("file.delete", who, id));
             // If this fails, the leader finishes it.
@@ -124,7 +134,7 @@ impl Files {
     }
 }
 
-fn unknown_file() -> Error {
+pub fn unknown_file() -> Error {
     Code::NotFound.because("there is no such file; it may have expired or been deleted")
 }
 

@@ -38,7 +38,7 @@ pub struct AccessOptions {
     /// Bytes of uploaded files, for each user
     #[arg(long, env = "A2A_QUOTA_FILE_BYTES", default_value = "10737418240")]
     quota_file_bytes: u64,
-    /// Encrypts outbound credentials. With several, and commas between, the first encrypts [default: with SQLite, secret.key in the data folder]
+    /// Encrypts outbound credentials and webhooks' secrets. With several, and commas between, the first encrypts [default: with SQLite, secret.key in the data folder]
     #[arg(long, env = "A2A_SECRET_KEY", hide_env_values = true)]
     secret_key: Option<String>,
     /// The bearer token for the inspection classifier

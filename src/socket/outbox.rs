@@ -113,7 +113,16 @@ impl Outbox {
 
     /// Queues an answer, which cannot be refused.
     pub fn send_json(&self, frame: &impl Serialize) {
-        self.push(TEXT, &[json::encode(frame).as_bytes()]);
+        let text = json::encode(frame);
+        if text.len() <= SMALL_BYTES {
+            return self.push(TEXT, &[text.as_bytes()]);
+        }
+        let state = &mut *self.state.lock();
+        if state.phase == Phase::Open {
+            state.queue.push_large(text.into_bytes());
+            state.reads.end_range();
+            self.schedule(state);
+        }
     }
 
     /// Replaces any `state` that has not been written yet.

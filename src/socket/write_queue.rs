@@ -121,6 +121,20 @@ impl WriteQueue {
         is_new
     }
 
+    /// Queues a large text frame in the payload's own buffer.
+    pub fn push_large(&mut self, mut payload: Vec<u8>) {
+        self.seal();
+        let mut header = Vec::new();
+        FrameHeader { opcode: TEXT, ..FrameHeader::default() }
+            .format(payload.len() as u64, &mut header)
+            .expect("a Vec takes any write");
+        self.largest_frame = self.largest_frame.max(payload.len());
+        payload.reserve_exact(header.len());
+        payload.splice(..0, header);
+        self.end += payload.len() as u64;
+        self.chunks.push_back(Chunk::Own(payload));
+    }
+
     fn seal(&mut self) {
         if !self.open.is_empty() {
             self.chunks.push_back(Chunk::Own(mem::take(&mut self.open)));

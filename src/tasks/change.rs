@@ -4,7 +4,7 @@ use crate::{
     access::inspection::{Content, Finding, Visit},
     model::{
         Address, AgentKey, NodeId,
-        a2a::{Artifact, Message, TaskState},
+        a2a::{Artifact, Message, Part, TaskState},
         json::{self, Json},
         task::{Chunk, Extras, Holder, Hook, StreamProgress},
     },
@@ -110,6 +110,8 @@ pub struct StreamEnd {
     pub progress: StreamProgress,
     /// Its artifact as stored, if watchers may have been shown more than that.
     pub correction: Option<Artifact>,
+    /// The end of its text, which its stub keeps for whatever chunk comes next.
+    pub preview: Option<Part>,
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     change::Change,
+    commit::Draft,
     dispatch::{Dispatch, Step, start_bytes},
     hand_over::HandOver,
-    log::Draft,
     records::{PAGE, weight},
 };
 use crate::{

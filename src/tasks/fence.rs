@@ -35,7 +35,7 @@ pub async fn with_stored_chunks(store: &dyn Store, task: Arc<TaskHeader>) -> Res
     let Some(lease) = &task.log.stream else { return Ok(task) };
     let (progress, _) = progress(store, &task, lease).await?;
     let mut task = Arc::unwrap_or_clone(task);
-    task.log.close_stream(&progress);
+    task.log.close_stream(&progress, None);
     Ok(Arc::new(task))
 }
 
@@ -56,11 +56,11 @@ pub async fn seal(
         if may_have_shown_ahead(task, &progress) {
             let _turn = CORRECTIONS.acquire().await;
             let mut stored = task.clone();
-            stored.log.close_stream(&progress);
+            stored.log.close_stream(&progress, None);
             let snapshot = Snapshot::open(events, &stored, progress.last, Include::NO_HISTORY).await?;
             correction = snapshot.artifacts(std::slice::from_ref(&lease.artifact_id)).await?.pop();
         }
-        return Ok(StreamEnd { series: lease.series, progress, correction });
+        return Ok(StreamEnd { series: lease.series, progress, correction, preview: None });
     }
     Err(Error::unavailable("the task is being changed too often; try again"))
 }

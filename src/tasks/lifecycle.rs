@@ -81,7 +81,7 @@ impl Lifecycle<'_> {
             self.task.attempt.sequence = end.progress.sequence;
             self.task.due = self.due_from(end.progress.at);
         }
-        self.task.log.close_stream(&end.progress);
+        self.task.log.close_stream(&end.progress, end.preview.clone());
         if let Some(artifact) = &end.correction {
             self.correct(artifact.clone());
         }

@@ -4,6 +4,7 @@ mod agent_commands;
 mod audit;
 mod change;
 mod classify;
+mod commit;
 mod dispatch;
 mod dispatcher;
 mod dispatchers;
@@ -38,6 +39,7 @@ use std::{
 
 use change::Change;
 pub use change::{Report, Reporter};
+use commit::Committer;
 use dispatcher::DispatchCommand;
 use dispatchers::Dispatchers;
 use foldhash::{HashMap, HashSet};
@@ -118,7 +120,8 @@ impl Tasks {
         files: Arc<Files>,
         outbound: Outbound,
     ) -> Arc<Self> {
-        let log = Log::new(mesh.clone(), store.clone(), access.clone(), files, settings.retention);
+        let log =
+            Log::new(&mesh, Committer::new(mesh.clone(), store.clone(), access.clone(), files, settings.retention));
         let dispatchers = Dispatchers::new(mesh.clone(), store.clone(), directory.clone(), log.clone());
         let followed = Followed::new(log.clone());
         let notifiers = Notifiers::new(mesh.clone(), directory.clone(), log.clone(), followed.clone());

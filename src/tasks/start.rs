@@ -8,7 +8,7 @@ use futures_util::{
 };
 use tokio::time::timeout;
 
-use super::{Tasks, change::Change, dispatcher::DispatchCommand, log::Draft};
+use super::{Tasks, change::Change, commit::Draft, dispatcher::DispatchCommand};
 use crate::{
     access::inspection::InspectionScope,
     directory::{Entry, Presence},

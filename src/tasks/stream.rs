@@ -12,9 +12,12 @@ use super::{
     lifecycle::SHOWN_AHEAD,
     request::{Answer, Applied, Request},
 };
-use crate::model::{
-    Timestamp, limits,
-    task::{Chunk, Event, EventKind, Segment, StreamLease, StreamProgress, TaskHeader},
+use crate::{
+    files::TextEnd,
+    model::{
+        Timestamp, limits,
+        task::{Chunk, Event, EventKind, Segment, StreamLease, StreamProgress, TaskHeader},
+    },
 };
 
 /// Past this size of its task, a chunk is shown only once it is stored, so that a correction is never larger.
@@ -66,14 +69,28 @@ pub struct Stream {
     /// When it was opened, or last had chunks stored.
     pub acknowledged: Instant,
     prompt_chunks: u8,
+    pub text_end: TextEnd,
 }
 
 impl Stream {
     /// `task` has the lease, which this chunk opened.
     pub fn new(task: Arc<TaskHeader>, lease: StreamLease, (by, chunk): (&Reporter, &Chunk), now: Instant) -> Self {
         let (by, artifact_id) = (by.clone(), chunk.artifact.artifact_id.clone());
+        let mut text_end = TextEnd::default();
+        task.log.tail.iter().filter(|event| event.status().is_none()).for_each(|chunk| text_end.push(chunk.parts()));
         let (stored, unstored) = (no_progress(&task), VecDeque::new());
-        Self { task, lease, by, artifact_id, stored, unstored, shown: stored.last, acknowledged: now, prompt_chunks: 0 }
+        Self {
+            task,
+            lease,
+            by,
+            artifact_id,
+            stored,
+            unstored,
+            shown: stored.last,
+            acknowledged: now,
+            prompt_chunks: 0,
+            text_end,
+        }
     }
 
     pub fn is_stored(&self) -> bool {
@@ -90,6 +107,7 @@ impl Stream {
         let (id, progress) = (&chunk.artifact.artifact_id, self.progress());
         by.is_same_as(&self.by)
             && *id == self.artifact_id
+            && self.text_end.split_link(&chunk.artifact.parts).is_none()
             && (by.sequence.is_none() || by.sequence > progress.sequence)
             && self.task.log.bytes + progress.bytes + change.size() <= limits::TASK_BYTES
     }
@@ -103,6 +121,7 @@ impl Stream {
             Some(first) if now - first.came > TOGETHER => self.prompt_chunks = 0,
             _ => {}
         }
+        self.text_end.push(&chunk.artifact.parts);
         chunk.artifact.artifact_id.clone_from(&self.lease.artifact_id);
         let before = self.progress();
         let event = Event::chunk(before.last + 1, self.lease.attempt, Chunk { metadata: by.metadata, ..chunk });

@@ -22,7 +22,7 @@ use crate::{
         openapi::{Nothing, Routes},
         refusal::{HttpResult, refuse},
     },
-    files::{Link, PATH, Uploaded},
+    files::{Link, PATH, Uploaded, unknown_file},
     model::{Code, Result, file::FileRecord, path_segment},
 };
 
@@ -102,19 +102,22 @@ async fn download(
     // A URL needs no token, so one that an agent sends for some other service does no harm.
     let (reader, file) = match Link::parse(&id) {
         Some(link) => (None, files.find_linked(link).await?),
+        None if id.contains('.') => return Err(unknown_file().into()),
         None => {
             let who = caller?.required()?;
             (Some(who.user.clone()), files.find(&who, &id).await?)
         }
     };
     let size = file.size;
-    let asked = headers.get(header::RANGE).and_then(|range| byte_range(range.to_str().ok()?, size));
+    let mut described = describe(&file);
+    let is_same = headers.get(header::IF_RANGE).is_none_or(|tag| Some(tag) == described.get(header::ETAG));
+    let asked = headers.get(header::RANGE).filter(|_| is_same).and_then(|range| byte_range(range.to_str().ok()?, size));
     if asked.as_ref().is_some_and(|range| range.is_empty()) {
         let error = Code::InvalidRequest.because(format!("the `Range` is outside the file, which has {size} bytes"));
         let refusal = refuse(&error, 416, crate::model::json::encode(&error));
         return Ok(([(header::CONTENT_RANGE, format!("bytes */{size}"))], refusal).into_response());
     }
-    let (range, mut described) = (asked.clone().unwrap_or(0..size), describe(&file));
+    let range = asked.clone().unwrap_or(0..size);
     described.insert(header::CONTENT_LENGTH, HeaderValue::from(range.end - range.start));
     let mut status = StatusCode::OK;
     if asked.is_some() {

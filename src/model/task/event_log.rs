@@ -6,7 +6,7 @@ use serde_with::skip_serializing_none;
 use super::{Event, EventKind, SegmentRef, StreamProgress, is_default};
 use crate::model::{
     NodeId,
-    a2a::{Artifact, Message},
+    a2a::{Artifact, Message, Part},
 };
 
 #[skip_serializing_none]
@@ -77,8 +77,11 @@ impl EventLog {
     }
 
     /// Makes the stream's chunks, as far as `progress`, a part of the log.
-    pub fn close_stream(&mut self, progress: &StreamProgress) {
-        if let Some(stub) = self.stream_stub(progress.last, progress.bytes) {
+    pub fn close_stream(&mut self, progress: &StreamProgress, preview: Option<Part>) {
+        if let Some(mut stub) = self.stream_stub(progress.last, progress.bytes) {
+            if let EventKind::Artifact { artifact, .. } = &mut stub.kind {
+                artifact.parts.extend(preview);
+            }
             self.push(stub);
         }
         self.stream = None;
